@@ -1,0 +1,78 @@
+"""A certificate for any callable."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._devices import Clock, capacity, from_first
+from ._errors import InputError
+from ._estimation.certificate import Certificate
+from ._estimation.certifier import Certifier, Measured
+from ._estimation.pilot import run_pilot
+from ._estimation.tolerance import Tolerance, check_positive, check_seed
+from ._evaluation import Network, evaluate
+from ._paths.region import RegionSampler
+from ._problem import Problem
+
+# A network computes in single precision, so its labels never need to be finer than this.
+_FINEST = 2e-5
+
+
+def measured(problem: Problem, network: Network) -> Measured:
+    return Measured(functools.partial(evaluate, network), network if problem.is_semilinear else None, network.cost)
+
+
+def new_certifier(problem: Problem, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
+    region = RegionSampler(problem.domain)
+    aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
+    return Certifier(run_pilot(problem, region.draw(rng, 32)[0], aim, rng, solution), region, tolerance)
+
+
+def certify_measured(problem: Problem, network: Measured, tolerance: Tolerance, seed: int | None, budget: float) -> Certificate:
+    check_positive("the budget", budget)
+    if seed is None:
+        seed = int(from_first(np.random.default_rng().integers(0, 2**52, 1))[0])
+    check_seed(seed)
+    # The first word keeps these streams apart from those of `solve` with the same seed.
+    clock, rng = Clock(budget), np.random.default_rng([0, seed, 1])
+    certifier = new_certifier(problem, tolerance, rng, network.solution)
+    # Half a minute of work goes to a tight bound; more only to meet a tolerance that the error itself meets.
+    reading = certifier.read(network, rng, 1, 15e9 * capacity(), clock, tight=True)
+    if reading.error < tolerance.allows(reading.norm) < reading.forecast / 0.95:
+        certifier.read(network, rng, 1, math.inf, clock)
+    return certifier.certify(network, rng, 1)
+
+
+def certify(
+    problem: Problem,
+    function: Callable[..., Any],
+    *,
+    tol: float | None = None,
+    abs_tol: float | None = None,
+    seed: int | None = None,
+    budget: float = 600,
+) -> Certificate:
+    """Bound the error of `function(t, x)`, or `function(t, x, parameters)`, over the problem's region.
+
+    It gets NumPy arrays of shapes (n,), (n, d) and (n, p), and returns n values. If the source depends on u it
+    must also work on JAX arrays. The randomness is fresh unless a seed is given.
+    """
+    from jax.tree_util import register_static
+
+    if problem.region is None:
+        raise InputError("region: is required, to say where the error is measured")
+    d = problem.dimension
+
+    @register_static
+    class Wrapped:
+        def apply(self, points: Any) -> Any:
+            values = function(points[:, 0], points[:, 1 : 1 + d], *([points[:, 1 + d :]] if problem.parameters else []))
+            if np.shape(values) != (len(points),):
+                raise InputError(f"the function must return one value for each point, not the shape {np.shape(values)}")
+            return values
+
+    network = Measured(lambda points: np.asarray(Wrapped().apply(points), float), Wrapped() if problem.is_semilinear else None)
+    return certify_measured(problem, network, Tolerance.of(tol, abs_tol, 1e-2), seed, budget)

@@ -1,0 +1,159 @@
+"""Where work runs: compiled kernels, spread over cores, devices and processes by one code path."""
+
+import contextlib
+import functools
+import math
+import os
+import queue
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from ._errors import WorkerError
+
+# XLA's CPU backend splits each small loop among threads, which costs more than it gains, and it drops barriers
+# before it fuses. One kernel for each core, with the barriers kept, is several times faster.
+_CPU_OPTIONS = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+}
+# Timing candidate kernels would make a GPU's rounding, and so a seeded result, vary from run to run.
+_GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_CORES_PER_ACCELERATOR = 100
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def kernel(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` with the options above. The backend is chosen at the first call, not at import."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def compiled() -> Callable[..., Any]:
+            options: Any = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
+            return jax.jit(function, static_argnames=static, compiler_options=options)
+
+        return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
+
+    return decorate
+
+
+@contextlib.contextmanager
+def precision(dtype: Any) -> Iterator[None]:
+    """Compute in `dtype` on this thread, whatever the user's flags. A GPU's default products round near 1e-3."""
+    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+        yield
+
+
+@functools.cache
+def _lanes() -> tuple[ThreadPoolExecutor, queue.SimpleQueue[Any], int]:
+    devices = jax.local_devices()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Two lanes for an accelerator keep it busy while the host prepares the next call.
+    count = max(cores, len(devices)) if on_cpu() else 2 * len(devices)
+    free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for lane in range(count):
+        free.put(devices[lane % len(devices)])
+    return ThreadPoolExecutor(count, "jumpnet"), free, count
+
+
+def lane_count() -> int:
+    """How many jobs this process runs at once."""
+    return _lanes()[2]
+
+
+def capacity() -> float:
+    """How fast the whole run simulates paths, in CPU cores. It follows the hardware, never a clock."""
+    return lane_count() * jax.process_count() if on_cpu() else _CORES_PER_ACCELERATOR * jax.device_count()
+
+
+def submit(job: Callable[[], Any], dtype: Any = np.float32, device: Any = None) -> Future[Any]:
+    """Start a job in this process, on the next free lane's device unless it names one."""
+    pool, free, _ = _lanes()
+
+    def run() -> Any:
+        lane = free.get()
+        try:
+            with jax.default_device(device or lane), precision(dtype):
+                return job()
+        finally:
+            free.put(lane)
+
+    return pool.submit(run)
+
+
+def run_here(jobs: Sequence[Callable[[], Any]], dtype: Any = np.float32) -> list[Any]:
+    futures = [submit(job, dtype) for job in jobs]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def run_everywhere(jobs: Sequence[Callable[[], np.ndarray]], shapes: Sequence[Any], dtype: Any) -> list[np.ndarray]:
+    """Deal the jobs out to all processes, each of which must make this call, and give each all the results."""
+    count, rank = jax.process_count(), jax.process_index()
+    results = run_here(jobs[rank::count], dtype)
+    if count == 1:
+        return results
+    sizes = [[math.prod(shape) for shape in shapes[process::count]] for process in range(count)]
+    mine = np.zeros(max(map(sum, sizes)))
+    mine[: sum(sizes[rank])] = np.concatenate([[], *(result.ravel() for result in results)])
+    parts = [np.split(row, np.cumsum(size)) for row, size in zip(_gather(mine), sizes, strict=True)]
+    return [parts[job % count][job // count].reshape(shape) for job, shape in enumerate(shapes)]
+
+
+def _gather(values: np.ndarray) -> np.ndarray:
+    """Each process's doubles, a row each."""
+    from jax.experimental import multihost_utils
+
+    # Each length compiles once, so lengths are rounded up. Doubles travel as pairs of words, whatever the flags.
+    step = 1 << max(len(values).bit_length() - 3, 0)
+    padded = np.pad(values, (0, -len(values) % step)).view(np.uint32)
+    try:
+        return np.ascontiguousarray(multihost_utils.process_allgather(padded)).view(np.float64)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        raise WorkerError(f"another process of this run was lost ({str(error).splitlines()[0][:200]})") from error
+
+
+def agreed(value: float) -> float:
+    """The largest of every process's value, so that all of them take the same decision."""
+    return value if jax.process_count() == 1 else float(_gather(np.array([value], float)).max())
+
+
+def from_first(values: np.ndarray) -> np.ndarray:
+    """The first process's doubles, on every process."""
+    return values if jax.process_count() == 1 else _gather(np.asarray(values, float))[0, : len(values)]
+
+
+class Resident:
+    """A pytree that is copied to each device once, for jobs that use it again and again."""
+
+    def __init__(self, tree: Any) -> None:
+        self._tree = tree
+        self._copies: dict[Any, Any] = {}
+
+    def here(self) -> Any:
+        if (device := jax.config.jax_default_device) not in self._copies:
+            self._copies[device] = jax.device_put(self._tree, device)
+        return self._copies[device]
+
+
+class Clock:
+    """A wall-time budget, read alike by every process."""
+
+    def __init__(self, budget: float, started: float | None = None) -> None:
+        self.budget = budget
+        self._started = time.perf_counter() if started is None else started
+
+    def elapsed(self) -> float:
+        return agreed(time.perf_counter() - self._started)
+
+    def left(self) -> float:
+        return self.budget - self.elapsed()

@@ -1,0 +1,46 @@
+"""The exceptions that users see."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """A problem, file or argument is refused. The message names it and the cause."""
+
+
+class ToleranceError(RuntimeError):
+    """The tolerance was missed. `result` is the best solution or estimate that was reached."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+    @property
+    def solution(self) -> Any:
+        """`result`, under the name that suits `solve`."""
+        return self.result
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped `solve`. `solution` is the best one so far, marked as not met."""
+
+    def __init__(self, solution: Any) -> None:
+        super().__init__("interrupted")
+        self.solution = solution
+
+
+class Halt(Exception):
+    """A method cannot improve its network any further, for the reason given."""
+
+
+class WorkerError(RuntimeError):
+    """Another process of a distributed run stopped answering."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name."""
+    options = sorted(known)
+    if close := difflib.get_close_matches(name, options, 1) or [k for k in options if k.lower() == name.lower()]:
+        return f"; did you mean '{close[0]}'?"
+    return f"; known: {', '.join(options)}" if 0 < len(options) <= 12 else ""

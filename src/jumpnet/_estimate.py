@@ -1,0 +1,43 @@
+"""Monte Carlo values at given points, with no network."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._devices import Clock
+from ._errors import ToleranceError
+from ._estimation.points import Estimate, estimate_points
+from ._estimation.tolerance import Tolerance, check_positive, check_seed
+from ._points import as_points
+from ._problem import Problem
+
+
+def estimate(
+    problem: Problem,
+    t: Any,
+    x: Any = None,
+    parameters: Any = None,
+    *,
+    tol: float | None = None,
+    abs_tol: float | None = None,
+    gradient: bool = False,
+    budget: float = 600,
+    seed: int = 0,
+) -> Estimate:
+    """u at each point, with a 95% interval whose half-width is within the tolerance.
+
+    `tol` (default 1e-3) is relative to the root mean square of u over the points; given `abs_tol` too, either is
+    enough. Raises `ToleranceError`, which carries the best estimate, if the tolerance cannot be met in `budget`
+    seconds. Points are given as for a `Solution`.
+    """
+    check_positive("the budget", budget)
+    check_seed(seed)
+    tolerance, clock = Tolerance.of(tol, abs_tol, 1e-3), Clock(budget)
+    points, shape = as_points(problem.domain, t, x, parameters)
+    result = estimate_points(problem, np.asarray(points), tolerance, clock, seed, gradient)
+    arrays = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
+    result = replace(result, **{name: value.reshape(shape + value.shape[1:])[()] for name, value in arrays.items()})
+    if not result.met:
+        raise ToleranceError(f"the tolerance {tolerance} was missed: {result.reason}", result)
+    return result

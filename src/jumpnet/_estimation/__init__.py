@@ -1,0 +1,1 @@
+"""Point values with intervals, and the certificate of any callable."""

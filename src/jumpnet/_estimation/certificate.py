@@ -1,0 +1,59 @@
+"""What is known about a network's error."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Estimates and upper confidence bounds of the root mean square of (network - u) over the region.
+
+    The bounds are statistical, not proofs, and include `step_bias`. They are infinite when the samples could not
+    resolve the error; `notes` then says why, and also states what a bound assumes. `gradient_error` estimates the
+    relative error of the gradient in x, with each coordinate measured in standard deviations of the region.
+    """
+
+    met: bool
+    relative_error: float
+    relative_bound: float
+    absolute_error: float
+    absolute_bound: float
+    norm: float
+    step_bias: float
+    gradient_error: float | None
+    gradient_bound: float | None
+    tolerance: Tolerance
+    points: int
+    paths: int
+    notes: tuple[str, ...] = ()
+    confidence: float = 0.95
+
+    @classmethod
+    def unknown(cls, tolerance: Tolerance, note: str) -> "Certificate":
+        """For a network that could not be measured."""
+        return cls(False, *[math.inf] * 4, math.nan, 0.0, None, None, tolerance, 0, 0, (note,))  # type: ignore[arg-type]
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON, which has no infinity: an unresolved figure is None."""
+        return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in asdict(self).items()}
+
+    def __str__(self) -> str:
+        verdict = "met" if self.met else "NOT met"
+        lines = [
+            f"tolerance       {self.tolerance}: {verdict}",
+            f"relative error  {self.relative_error:.2e}, at most {self.relative_bound:.2e}"
+            f" with {self.confidence:.0%} confidence",
+            f"absolute error  {self.absolute_error:.2e}, at most {self.absolute_bound:.2e}",
+        ]
+        if self.step_bias:
+            lines.append(f"step bias       at most {self.step_bias:.2e}, included above")
+        if self.gradient_error is not None:
+            lines.append(f"gradient error  {self.gradient_error:.1e} relative, at most {self.gradient_bound:.1e}")
+        return "\n".join([*lines, *(f"note            {note}" for note in self.notes)])
+
+    def __repr__(self) -> str:
+        figures = f"relative_error={self.relative_error:.2e}, relative_bound={self.relative_bound:.2e}"
+        return f"Certificate(met={self.met}, {figures}, absolute_bound={self.absolute_bound:.2e})"

@@ -1,0 +1,205 @@
+"""Measuring a callable's error: cheap readings that steer, and certificates from fresh randomness."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._devices import Clock, capacity
+from .._paths.noise import seeds
+from .._paths.region import RegionSampler
+from .._paths.simulator import power_of_two
+from .bounds import REPLICATES, SquaredError
+from .certificate import Certificate
+from .labels import Draw, Ladder, StepBias
+from .pilot import Pilot
+from .semilinear import PathSampler
+from .tolerance import Tolerance
+
+Values = Callable[[np.ndarray], np.ndarray]
+
+_POINTS, _MOST_POINTS, _READING_POINTS = 4096, 65536, 1024
+# The part of a certificate's failure rate that the bound on the step bias spends.
+_BIAS_SHARE = 0.2
+
+
+class Measured(NamedTuple):
+    """A function from points to values, the pytree that a semilinear source calls for it, and a value's cost."""
+
+    values: Values
+    solution: Any = None
+    cost: float = 0
+
+
+class Reading(NamedTuple):
+    """Absolute figures. `forecast` is the bound that a certificate would likely give, and `noise` a label's."""
+
+    error: float
+    forecast: float
+    noise: float
+    norm: float
+
+
+class _Sample(NamedTuple):
+    points: np.ndarray
+    weights: np.ndarray
+    labels: np.ndarray
+    # How many paths of the largest payoff would add up to all of them.
+    support: float
+
+
+def _compare(values: Values, sample: _Sample) -> SquaredError:
+    return SquaredError(values(sample.points), sample.labels, sample.weights)
+
+
+class _Part:
+    """One term of the bound: the residual over the region, or, for a semilinear source, along the paths."""
+
+    def __init__(self, pilot: Pilot, draw: Callable[..., Any]) -> None:
+        self.draw: Draw = functools.partial(draw, power=4)
+        self.bias = StepBias(pilot, functools.partial(draw, power=1.5))
+        self.paths = pilot.simulator.block
+        self.kept: tuple[Any, _Sample] | None = None
+
+    def sample(self, rng: np.random.Generator, count: int, solution: Any) -> _Sample:
+        points, weights = self.draw(rng, count)
+        sums = self.bias.ladder.draw(rng, points[:, None], REPLICATES, self.paths, solution)
+        support = sums.magnitude.sum() * self.paths / max(sums.largest.max(), 1e-300)
+        return _Sample(points, weights, sums.mean[..., 0], support)
+
+
+class Certifier:
+    """Keeps its plan, and the labels of its readings, from one network to the next."""
+
+    def __init__(self, pilot: Pilot, region: RegionSampler, tolerance: Tolerance) -> None:
+        self.pilot, self.region, self.tolerance = pilot, region, tolerance
+        self.along_paths = PathSampler(pilot, region) if pilot.simulator.problem.is_semilinear else None
+        self._parts = [_Part(pilot, sampler.draw) for sampler in (region, self.along_paths) if sampler]
+        self._count, self._error, self._network_cost = _POINTS, 0.0, 0.0
+        self._speeds: list[float] = []
+
+    def ladder(self, rng: np.random.Generator, target: float, work: float, solution: Any = None) -> Ladder:
+        """Labels whose step bias is small beside an error of `target`, if finding them fits in `work`."""
+        self._parts[0].bias.aim(rng, target / 4, work, solution)
+        return self._parts[0].bias.ladder
+
+    def _point_work(self, part: _Part) -> float:
+        source = self._network_cost / 8 if self.along_paths else 0
+        return REPLICATES * part.paths * (part.bias.ladder.cost() + source) + self._network_cost
+
+    @property
+    def work(self) -> float:
+        """The modelled cost of the next certificate."""
+        return sum((self._count + 512) * self._point_work(part) + part.bias.work for part in self._parts)
+
+    @property
+    def speed(self) -> float:
+        """Modelled work done in a second."""
+        return float(np.median(self._speeds[-3:] or [0.5e9 * capacity()]))
+
+    def read(
+        self, network: Measured, rng: np.random.Generator, share: float, most: float, clock: Clock, tight: bool = False
+    ) -> Reading:
+        """Estimate the error, and plan a certificate that costs at most `most` work and fits in the clock's time.
+
+        Paths are added until the forecast meets the tolerance (unless `tight`) or is close to the error itself.
+        """
+        values, solution, cost = network
+        self._network_cost = cost
+        if self.along_paths:
+            self.along_paths.measure_slopes(rng, values, self._error)
+        for part in self._parts:
+            part.bias.aim(rng, math.inf, 0, solution)
+        while True:
+            errors = [self._errors(part, values, rng, solution) for part in self._parts]
+            # Readings take up to a third of the time.
+            work = min(most, clock.left() * self.speed / 1.5)
+            self._error, norm = sum(math.sqrt(error.estimate) for error in errors), errors[0].norm
+            target = 0 if tight else self.tolerance.allows(norm)
+            aim = max(target, self._error) / (5 * len(self._parts))
+            biases = [part.bias.aim(rng, aim, work / 2, solution) for part in self._parts]
+            # More points cure an error that is concentrated, and are taken when they are cheap.
+            point_work = sum(map(self._point_work, self._parts))
+            cheap = min(max(0.2e9 * capacity(), min(work, 8e9 * capacity()) / 8) / point_work, 2**23 / self.region.domain.dimension)
+            self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
+            bounds = [math.sqrt(error.bound(self._share(share) / 3, self._count)) for error in errors]
+            forecast = sum(bounds) + sum(biases) + self.pilot.rounding
+            noises = [math.sqrt(error.variances.mean()) for error in errors]
+            worst = int(np.argmax(noises))
+            is_close = sum(bounds) <= (1.2 if self._error <= 1.3 * target or tight else 1.4) * self._error
+            is_clear = noises[worst] <= 0.5 * self._error or noises[worst] <= self.pilot.rounding
+            if forecast <= 0.95 * target or is_close or is_clear or (room := work / self.work) < 2:
+                return Reading(self._error, forecast, sum(noises), norm)
+            wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
+            self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))
+
+    def _errors(self, part: _Part, values: Values, rng: np.random.Generator, solution: Any) -> SquaredError:
+        key = part.paths, part.bias.ladder.top
+        if part.kept is None or part.kept[0] != key or self.along_paths:
+            cheap = 0.1e9 * capacity() / self._point_work(part)
+            count = int(np.clip(min(cheap, 2**21 / self.region.domain.dimension), _READING_POINTS, _POINTS))
+            timer = Clock(0)
+            part.kept = key, part.sample(rng, count, solution)
+            error = _compare(values, part.kept[1])
+            self._speeds.append(count * self._point_work(part) / timer.elapsed())
+            return error
+        return _compare(values, part.kept[1])
+
+    def _share(self, share: float) -> float:
+        return share * (1 - _BIAS_SHARE * self.pilot.is_stepped) / len(self._parts)
+
+    def certify(self, network: Measured, rng: np.random.Generator, share: float) -> Certificate:
+        """One look, as the last `read` planned it, that spends `share` of the allowed failure rate."""
+        values, solution, _ = network
+        samples = [part.sample(rng, self._count, solution) for part in self._parts]
+        errors = [_compare(values, sample) for sample in samples]
+        bias = sum(part.bias.bound(rng, share * _BIAS_SHARE / len(errors), solution) for part in self._parts)
+        region, share = errors[0], self._share(share)
+        extra = sum(math.sqrt(error.bound(share)) for error in errors[1:]) + bias + self.pilot.rounding
+        estimate, norm = sum(math.sqrt(error.estimate) for error in errors), region.norm
+        absolute = math.sqrt(region.bound(share)) + extra
+        # The norm is itself a sample, and biased by the steps.
+        least = math.sqrt(max(norm**2 - 2 * region.squares.std() / self._count**0.5, 0)) - extra
+        relative = math.sqrt(region.relative_bound(share))
+        relative = relative * (1 + extra / least) + extra / least if least > 0 else math.inf
+        notes = [self.along_paths.note] if self.along_paths else []
+        if parameters := self.region.domain.parameters:
+            notes.append(f"the error is averaged over {', '.join(parameters)}, each uniform on its range")
+        if cause := self._unresolved(samples[0], errors, absolute):
+            absolute = relative = math.inf
+            notes.append(f"unresolved: {cause}")
+        met = relative <= (self.tolerance.relative or -1) or absolute <= (self.tolerance.absolute or -1)
+        figures = estimate / norm if norm else math.inf, relative, estimate, absolute, norm, bias
+        gradient = self._gradient_error(values, rng, solution)
+        paths = REPLICATES * self._parts[0].paths
+        return Certificate(met, *figures, *gradient, self.tolerance, self._count, paths, tuple(notes))
+
+    def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float) -> str | None:
+        if not math.isfinite(bound):
+            return "the network, or the bound, is not finite at some points"
+        if sample.support < 100:
+            return "almost every path is worth zero, or a few outweigh all the rest"
+        if any(error.is_dominated(self.pilot.rounding) for error in errors):
+            return "one point outweighs all the others"
+        return None
+
+    def _gradient_error(self, values: Values, rng: np.random.Generator, solution: Any) -> tuple[Any, Any]:
+        """Compare differences across a short step in a random direction, on shared noise. That holds for any payoff."""
+        part, domain, d = self._parts[0], self.region.domain, self.region.domain.dimension
+        points, weights = self.region.draw(rng, max(self._count // 16, 256), 2)
+        step = np.zeros_like(points)
+        step[:, 1 : 1 + d] = 0.03 * np.ptp(points[:, 1 : 1 + d], axis=0).astype(bool) * points[:, 1 : 1 + d].std(0)
+        step *= rng.choice([-1.0, 1.0], step.shape)
+        if not step.any():
+            return None, None
+        ends, key = [np.clip(points + sign * step, *domain.box) for sign in (1, -1)], seeds(rng)
+        up, down = (
+            part.bias.ladder.draw(np.random.default_rng(key), end[:, None], REPLICATES, part.paths, solution).mean[..., 0]
+            for end in ends
+        )
+        error = SquaredError(values(ends[0]) - values(ends[1]), up - down, weights)
+        if not 0 < error.norm < math.inf or not math.isfinite(bound := error.relative_bound(1)):
+            return None, None
+        return math.sqrt(error.estimate) / error.norm, math.sqrt(bound)

@@ -1,0 +1,58 @@
+"""From residuals to errors, when the source depends on u.
+
+Labels that put the network into the source measure its residual rho. With |df/du| <= L and df/du <= L+, and S
+uniform on (t, T), Gronwall's lemma bounds the error by
+
+    |rho| + RMS[(T - t) D(S) L exp(L+ (S - t)) rho(S, X_S)].
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .._paths.noise import seeds
+from .._paths.region import RegionSampler
+from .pilot import Pilot, rms
+
+
+class PathSampler:
+    """Points (S, X_S) on paths that start in the region."""
+
+    def __init__(self, pilot: Pilot, region: RegionSampler) -> None:
+        self.pilot, self.region = pilot, region
+        self.largest = self.highest = 0.0
+
+    def visit(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, ...]:
+        """The points, weights that make S uniform, and each path's T - t, S - t and discount."""
+        simulator, d = self.pilot.simulator, self.region.domain.dimension
+        (starts, _), v = self.region.draw(rng, count), 1 - rng.random(count)
+        remaining = simulator.problem.horizon - starts[:, 0]
+        points = starts.copy()
+        points[:, 0] = np.maximum(simulator.problem.horizon - remaining * v**power, starts[:, 0])
+        x, discount = simulator.positions(starts, seeds(rng, count), 1, self.pilot.level + 3, points[:, 0])
+        points[:, 1 : 1 + d] = x[..., 0]
+        return points, power * v ** (power - 1), remaining, points[:, 0] - starts[:, 0], discount[:, 0]
+
+    def measure_slopes(self, rng: np.random.Generator, values: Callable[[np.ndarray], np.ndarray], error: float) -> None:
+        """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""
+        points, simulator = self.visit(rng, 1024, 2)[0], self.pilot.simulator
+        assert simulator.model.source is not None
+        u = values(points)
+        offsets = np.linspace(-1, 1, 9) * max(10 * error, 0.1 * rms(u))
+        slopes = np.array([simulator.evaluate(simulator.model.source, points, u + offset) for offset in offsets])
+        # Beyond the source's own domain, such as a root of a negative u, the true solution cannot lie.
+        slopes = slopes[~np.isnan(slopes)]
+        self.largest, self.highest = float(np.abs(slopes).max(initial=0)), float(slopes.max(initial=-np.inf))
+
+    def draw(self, rng: np.random.Generator, count: int, power: float = 4) -> tuple[np.ndarray, np.ndarray]:
+        """Points whose weights turn a mean squared residual into the square of the second term."""
+        points, weights, remaining, elapsed, discount = self.visit(rng, count, power)
+        with np.errstate(over="ignore"):
+            return points, weights * (remaining * discount * self.largest * np.exp(self.highest * elapsed)) ** 2
+
+    @property
+    def note(self) -> str:
+        return (
+            f"the source depends on u: the bound is conditional on |df/du| <= {self.largest:.3g} and "
+            f"df/du <= {self.highest:.3g}, which were sampled along paths near the network's values, not proved"
+        )

@@ -1,0 +1,177 @@
+"""Quantities at many points, each refined by replicated multilevel sampling until its 95% interval is narrow enough."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .._devices import Clock
+from .._paths.stepped import MAX_LEVEL
+from .labels import HALF_ORDER
+from .pilot import Pilot
+
+REPLICATES = 32
+# Student's t at 99%, for a 95% interval: it pays for stopping at the first success, and for skewed replicates.
+_QUANTILE = 2.74
+# Replicates can agree exactly, or all miss a tail. So an interval is never narrower than this many of the
+# largest payoff, spread over all paths.
+_UNSEEN = 5
+# A run is not given up as hopeless before this much modelled work.
+_PATIENCE = 3e9
+
+
+class Draws(NamedTuple):
+    """`means` is (points, replicates, quantities). `largest` and `magnitude` describe the payoffs, (points,)."""
+
+    means: np.ndarray
+    largest: np.ndarray
+    magnitude: np.ndarray
+
+
+class Quantity(Protocol):
+    """`sensitivity`, (points, quantities), is the most that a unit of one path's payoff adds to each quantity."""
+
+    sensitivity: np.ndarray
+
+    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int) -> Draws: ...
+
+    def cost(self, level: int) -> float: ...
+
+
+@dataclass
+class _Term:
+    """The base level, or the difference between a level and the one below, at each point."""
+
+    paths: np.ndarray
+    means: np.ndarray
+    mean: np.ndarray
+    width: np.ndarray
+
+
+class Series:
+    def __init__(self, pilot: Pilot, quantity: Quantity, reach: Callable[[np.ndarray], float]) -> None:
+        """`reach(rows)` is the size of the payoffs that paths from those points might have missed."""
+        self.pilot, self.quantity, self._reach = pilot, quantity, reach
+        count, model = len(quantity.sensitivity), pilot.simulator.model
+        self._terms: list[_Term] = []
+        self._largest, self._total, self._missed = np.zeros(count), np.zeros(count), np.zeros(count)
+        self._top = np.full(count, max(3, 4 - pilot.level) if pilot.is_stepped else 0)
+        # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
+        programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
+        self._is_rough = not all(p.is_continuous("x") for p in programs) or any(t.intensity.uses & {"x"} for t in model.terms)
+        self.work, self._seconds_per_work = 0.0, 0.0
+        self.value = self.error = np.zeros(quantity.sensitivity.shape)
+
+    def _cost(self, term: int) -> float:
+        return REPLICATES * self.quantity.cost(self.pilot.level + term) * (1.5 if term else 1)
+
+    def _extend(self, index: int, rows: np.ndarray) -> None:
+        """Double the paths of one term at these points."""
+        count, width = self.quantity.sensitivity.shape
+        if index == len(self._terms):
+            zeros = np.zeros((count, REPLICATES, width))
+            self._terms.append(_Term(np.zeros(count, int), zeros, np.zeros((count, width)), np.zeros((count, width))))
+        term, level, before = self._terms[index], self.pilot.level + index, self._terms[index].paths[rows]
+        for first in np.unique(before).tolist():
+            same, paths = rows[before == first], first or self.pilot.simulator.block
+            for part in np.array_split(same, -(-len(same) * width // 2**14)):
+                if not len(part):
+                    continue
+                draws = self.quantity.draw(part, index, first, paths, level)
+                means = draws.means - self.quantity.draw(part, index, first, paths, level - 1).means if index else draws.means
+                term.means[part] = means = (term.means[part] + means) / 2 if first else means
+                term.mean[part], term.width[part] = means.mean(1), _QUANTILE * means.std(1, ddof=1) / REPLICATES**0.5
+                if not index:
+                    self._largest[part] = np.maximum(self._largest[part], draws.largest)
+                    self._total[part] += draws.magnitude * paths * REPLICATES
+            term.paths[same] += paths
+            self.work += len(same) * paths * self._cost(index)
+
+    def _widths(self) -> np.ndarray:
+        """Each term's half-width, (terms, points, quantities)."""
+        # Until ten of the largest payoff make up the sum, the largest is no guide to what lies beyond it.
+        scarce = self._total <= 10 * self._largest
+        if len(unknown := np.flatnonzero(scarce & (self._missed == 0))):
+            self._missed[unknown] = self._reach(unknown)
+        largest = np.where(scarce, np.maximum(10 * self._largest, self._missed), self._largest)
+        unseen = _UNSEEN * largest[:, None] * self.quantity.sensitivity / REPLICATES
+        floors = [unseen / np.maximum(term.paths, 1)[:, None] * (not j or self._is_rough) for j, term in enumerate(self._terms)]
+        return np.maximum([term.width for term in self._terms], floors)
+
+    def _weights(self) -> np.ndarray:
+        """Each term's weight in the value, in its last change between levels, and in the change before that."""
+        depth, extra = (self._top - np.arange(len(self._terms))[:, None])[..., None], self.pilot.extrapolation
+        changes = [(1 + extra) * (depth == back) - extra * (depth == back + 1) for back in (0, 1)]
+        return np.array([(depth >= 0) + extra * (depth == 0), *changes])
+
+    def _assess(self, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The value, its error, and the part of the error that is step bias beyond doubt."""
+        means = np.array([term.mean for term in self._terms])
+        if not self.pilot.is_stepped:
+            return means[0], widths[0], 0 * widths[0]
+        weights = self._weights()
+        value, last, before = (weights * means).sum(1)
+        noise, last_noise, before_noise = np.sqrt(((weights * widths) ** 2).sum(1))
+        upper, earlier = np.abs(last) + 0.75 * last_noise, np.maximum(np.abs(before) - 0.75 * before_noise, 0)
+        factor = np.where(earlier >= 2 * upper, 1, HALF_ORDER)
+        # One small change may be an accident of sign, so the one before it also counts.
+        bias = np.maximum(factor * upper, earlier / 8)
+        return value, noise + bias, np.maximum(factor * (np.abs(last) - 0.5 * last_noise), earlier / 8)
+
+    def refine(self, target: Callable[[np.ndarray], np.ndarray], clock: Clock, most: float = np.inf) -> str | None:
+        """Spend paths where `error` exceeds `target(value)`. Returns None on success, or else why it stopped."""
+        for index in range(self._top.max() + 1):
+            self._extend(index, np.arange(len(self._top)))
+        course: list[tuple[float, float]] = []
+        while True:
+            widths = self._widths()
+            self.value, error, bias = self._assess(widths)
+            self.error, allowed = error + self.pilot.rounding * self.quantity.sensitivity.clip(0, 1), target(self.value)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                excess = np.where(self.error > allowed, self.error / allowed, 0)
+            if not excess.any():
+                return None
+            course.append((self.work, float(excess.max())))
+            rows, columns = np.flatnonzero(excess.any(1)), excess.argmax(1)
+            choice = self._choose(widths, rows, columns[rows], (bias > 0.5 * allowed)[rows, columns[rows]])
+            paths = np.array([*(term.paths[rows] for term in self._terms), 0 * rows])[choice, np.arange(len(rows))]
+            work = float(np.maximum(paths, self.pilot.simulator.block) @ np.array([self._cost(j) for j in range(choice.max() + 1)])[choice])
+            left, before = clock.left(), self.work
+            if self.work + work > most or paths.max() >= 2**30:
+                return "it would take too many paths"
+            if work * self._seconds_per_work > left or left < 0:
+                return "the budget ran out"
+            if self.work > _PATIENCE and (needed := self._forecast(course) * self._seconds_per_work) > 4 * left:
+                return f"it would take about {needed:.1g} s" if np.isfinite(needed) else "every path is worth zero"
+            for index in np.unique(choice).tolist():
+                self._extend(index, rows[choice == index])
+            self._top[rows] = np.maximum(self._top[rows], choice)
+            # Short rounds are mostly overhead or compilation, and would make every forecast too gloomy.
+            self._seconds_per_work = (left - clock.left()) / max(self.work - before, _PATIENCE / 30)
+
+    def _choose(self, widths: np.ndarray, rows: np.ndarray, columns: np.ndarray, is_biased: np.ndarray) -> np.ndarray:
+        """For each point, the term whose doubling gains the most for its cost, or a new level."""
+        if not self.pilot.is_stepped:
+            return 0 * rows
+        squares = (self._weights()[:2, :, rows, 0] * widths[:, rows, columns]) ** 2
+        totals = squares.sum(1, keepdims=True)
+        gains = np.einsum("k,kjn->jn", [1, 0.75 * HALF_ORDER], np.sqrt(totals) - np.sqrt(totals - squares / 2))
+        costs = np.array([self._cost(j) * np.maximum(term.paths[rows], 1) for j, term in enumerate(self._terms)])
+        top = self._top[rows]
+        # The bound on the bias carries the noise of the top levels several times over. One level up, that noise
+        # is smaller, so it pays to climb while the new level is cheap beside the work already done.
+        is_cheap = (widths[top, rows, columns] ** 2 * costs[top, np.arange(len(rows))]) < 0.6 * (
+            widths[top - 1, rows, columns] ** 2 * costs[top - 1, np.arange(len(rows))]
+        )
+        has_room = costs[top, np.arange(len(rows))] > 16 * self.pilot.simulator.block * np.array([self._cost(j) for j in top])
+        climbs = (is_biased | (is_cheap & has_room & (not self._is_rough))) & (self.pilot.level + top < MAX_LEVEL)
+        return np.where(climbs, top + 1, (gains / costs).argmax(0))
+
+    def _forecast(self, course: list[tuple[float, float]]) -> float:
+        """The work still needed, at a rate of convergence a little better than the one seen lately."""
+        (work, excess), (earlier_work, earlier) = course[-1], min(course, key=lambda c: abs(c[0] - course[-1][0] / 32))
+        if not np.isfinite(excess):
+            return np.inf
+        seen = np.log(earlier / excess) / np.log(work / earlier_work) if work > 4 * earlier_work else 1
+        return work * (excess ** (1 / np.clip(seen + 0.1, 0.6, 1.2)) - 1)

@@ -1,0 +1,42 @@
+"""The accuracy that was asked for."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import InputError
+
+
+def check_positive(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be a positive number, not {value}")
+
+
+def check_seed(seed: Any) -> None:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed}")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Either part is enough."""
+
+    relative: float | None = None
+    absolute: float | None = None
+
+    @classmethod
+    def of(cls, relative: float | None, absolute: float | None, default: float) -> "Tolerance":
+        for value in (relative, absolute):
+            if value is not None:
+                check_positive("a tolerance", value)
+        relative = default if relative is None and absolute is None else relative
+        return cls(relative and float(relative), absolute and float(absolute))
+
+    def allows(self, norm: float) -> float:
+        """The absolute error that meets it, where u has this root mean square."""
+        return max((self.relative or 0) * norm, self.absolute or 0)
+
+    def __str__(self) -> str:
+        parts = [f"{value:g} {name}" for name, value in vars(self).items() if value]
+        return " or ".join(parts) or "none"

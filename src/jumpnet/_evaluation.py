@@ -1,0 +1,74 @@
+"""Values and derivatives of a network at many points, in chunks of one shape, so that no batch size compiles again."""
+
+import functools
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ._devices import Resident, kernel, lane_count, on_cpu, run_here
+
+
+class Network(Protocol):
+    """What both methods deliver: a pytree that maps points, rows (t, x, parameters), to values."""
+
+    def apply(self, points: Any) -> Any: ...
+
+    @property
+    def size(self) -> int:
+        """The number of nonzero weights."""
+
+    @property
+    def width(self) -> int:
+        """About how many numbers one point holds at once."""
+
+    @property
+    def cost(self) -> float:
+        """A model of the work for one value, in about a nanosecond of one core."""
+
+    def describe(self) -> str: ...
+
+    @property
+    def is_light(self) -> bool:
+        """Whether `apply` takes NumPy arrays, and a few points cost less that way than a call into JAX."""
+
+
+@kernel("order")
+def _chunks(network: Network, points: Array, count: Array, order: int) -> Array:
+    def slopes(points: Array) -> Array:
+        return jax.grad(lambda points: network.apply(points).sum())(points)
+
+    def curvatures(points: Array) -> Array:
+        def column(direction: Array) -> Array:
+            return jax.jvp(slopes, (points,), (jnp.broadcast_to(direction, points.shape),))[1]
+
+        return lax.map(column, jnp.eye(points.shape[1])).transpose(1, 0, 2)
+
+    function = (network.apply, slopes, curvatures)[order]
+    results = jnp.zeros((*points.shape[:2], *points.shape[2:] * order))
+    return lax.fori_loop(0, count, lambda i, results: results.at[i].set(function(points[i])), results)
+
+
+def evaluate(network: Network, points: np.ndarray, order: int = 0) -> np.ndarray:
+    """Values, or derivatives of order 1 or 2 in every column."""
+    if not len(points):
+        return np.zeros((0, *points.shape[1:] * order))
+    if order == 0 and network.is_light and len(points) * network.width <= 2**19:
+        with np.errstate(all="ignore"):
+            return network.apply(points)
+    height = int(np.clip((2**17 if on_cpu() else 2**26) // network.width, 8, 512 if on_cpu() else 2**15))
+    height = min(1 << height.bit_length() - 1, max(2**22 // points.shape[1] ** order, 1))
+    chunks = int(np.clip(2**17 // (height * points.shape[1] ** max(order, 1)), 1, 32))
+    rows = height * min(chunks, -(-len(points) // (height * lane_count())))
+    resident, results = Resident(network), np.empty((len(points), *points.shape[1:] * order))
+
+    def job(start: int) -> None:
+        part = points[start : start + rows]
+        padded = part if len(part) == chunks * height else np.pad(part, ((0, chunks * height - len(part)), (0, 0)), "edge")
+        values = _chunks(resident.here(), padded.reshape(chunks, height, -1), np.int32(-(-len(part) // height)), order)
+        results[start : start + rows] = np.asarray(values).reshape(-1, *results.shape[1:])[: len(part)]
+
+    run_here([functools.partial(job, start) for start in range(0, len(points), rows)], np.float64)
+    return results

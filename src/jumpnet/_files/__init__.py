@@ -1,0 +1,1 @@
+"""Problem files, tables, stored solutions and ONNX."""

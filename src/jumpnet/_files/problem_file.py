@@ -1,0 +1,252 @@
+"""Problem files: TOML, checked against a schema, into a `Problem`."""
+
+import dataclasses
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+
+from .. import _limits
+from .._errors import InputError, suggestion
+from .._expressions import Expression, stack
+from .._laws import LAWS, Law
+from .._problem import RESERVED, Jump, Problem, Source, about, check_names, coordinate_names
+from .._region import Region
+from .disk import read_text
+from .tables import read_numbers
+
+
+class _Table(pydantic.BaseModel, extra="forbid", strict=True):
+    pass
+
+
+class _Jump(_Table):
+    intensity: Any
+    marks: dict[str, Any]
+    clock: str | None = None
+    size: Any = None
+    compensated: bool = True
+
+
+class _Process(_Table):
+    kind: Any = "additive"
+    drift: Any = 0
+    diffusion: Any = None
+    correlation: Any = None
+    floor: dict[str, Any] = {}
+    jumps: list[_Jump] = []
+
+
+class _Equation(_Table):
+    terminal: Any
+    source: Any = 0
+    discount: Any = 0
+
+
+class _File(_Table):
+    dimension: Any
+    horizon: Any
+    names: list[str] | None = None
+    parameters: dict[str, Any] = {}
+    definitions: dict[str, Any] = {}
+    process: _Process = _Process()
+    equation: _Equation
+    region: dict[str, Any] | None = None
+
+
+_SECTIONS: dict[str, type[_Table]] = {"": _File, "process": _Process, "jumps": _Jump, "equation": _Equation}
+Lookup = Callable[[str], Any]
+
+
+def load_problem(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Problem:
+    """Read a problem file. `overrides` replace definitions, or fix parameters, by numbers or expressions."""
+    return parse_problem(read_text(path), overrides, lambda name: read_numbers(Path(path).parent / name))
+
+
+def parse_problem(text: str, overrides: Mapping[str, Any] | None, read: Callable[[str], np.ndarray]) -> Problem:
+    try:
+        file = _File.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"the problem file is not valid TOML: {error}") from None
+    except pydantic.ValidationError as error:
+        # A misspelt key is also a missing one, and the misspelling is the more useful message.
+        raise InputError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+    texts = {k: v if isinstance(v, str) else repr(np.asarray(v).tolist()) for k, v in (overrides or {}).items()}
+    return _Reader(file, Source(text, {}, texts), read).problem()
+
+
+def _explain(error: Any) -> str:
+    *path, last = error["loc"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
+    if error["type"] == "extra_forbidden":
+        section = _SECTIONS[next((part for part in reversed(path) if isinstance(part, str)), "")]
+        homes = [name for name, table in _SECTIONS.items() if last in table.model_fields]
+        place = homes and {"": "above the first section", "jumps": "in [[process.jumps]]"}.get(homes[0], f"in [{homes[0]}]")
+        return f"{key}: unknown key" + (f"; it belongs {place}" if homes else suggestion(last, section.model_fields))
+    if key == "process.jumps":
+        return f"{key}: each term starts with [[process.jumps]], in double brackets"
+    causes = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
+    return f"{key}: {causes.get(error['type'], error['msg'].replace('Input should', 'must'))}"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Value:
+    """A function of a name lookup, with the definitions that it needs, in order, and the variables."""
+
+    compute: Callable[[Lookup], Any]
+    definitions: frozenset[str] = frozenset()
+    variables: frozenset[str] = frozenset()
+
+
+class _Reader:
+    def __init__(self, file: _File, source: Source, read: Callable[[str], np.ndarray]) -> None:
+        self.file, self.source, self.read = file, source, read
+        self.constants: dict[str, Any] = {"pi": np.float64(np.pi)}
+        self.definitions: dict[str, _Value] = {}
+        self.coordinates: dict[str, int] = {}
+        self.known = set(self.constants)
+
+    def problem(self) -> Problem:
+        file, overrides = self.file, self.source.overrides
+        for name in overrides.keys() - {*file.definitions, *file.parameters}:
+            options = [*file.definitions, *file.parameters]
+            raise InputError(f"cannot set '{name}': it is no definition or parameter{suggestion(name, options)}")
+        dimension = self._number("dimension", file.dimension)
+        if not dimension.is_integer() or not 1 <= dimension <= _limits.DIMENSION:
+            raise InputError(f"dimension: must be a whole number from 1 to {_limits.DIMENSION:,}, not {dimension:g}")
+        horizon, names = self._number("horizon", file.horizon), coordinate_names(int(dimension), file.names)
+        self.constants |= {"d": np.float64(dimension), "T": np.float64(horizon)}
+        self.known |= {"d", "T"}
+        check_names("parameters", list(file.parameters), set(names))
+        check_names("definitions", list(file.definitions), {*names, *file.parameters}, columns=False)
+        ranges = {k: self._constant(f"parameters.{k}", v) for k, v in file.parameters.items() if k not in overrides}
+        for name in file.parameters.keys() & overrides.keys():
+            self.constants[name] = np.float64(self._number(f"the value set for {name}", overrides[name]))
+        self.coordinates = {name: index for index, name in enumerate(names)}
+        self.known |= {*RESERVED, *names, *file.parameters}
+        for name, raw in file.definitions.items():
+            self._define(name, overrides.get(name, raw))
+        process, equation = file.process, file.equation
+        if not all(isinstance(kind, str) for kind in (process.kind if isinstance(process.kind, list) else [process.kind])):
+            raise InputError('process.kind: must be "additive", "geometric" or a list of them')
+        return Problem(
+            int(dimension),
+            horizon,
+            self._function("equation.terminal", equation.terminal, "x"),
+            kind=process.kind,
+            drift=self._function("process.drift", process.drift, "tx"),
+            diffusion=self._function("process.diffusion", process.diffusion, "tx"),
+            correlation=self._function("process.correlation", process.correlation, ""),
+            floor={name: self._constant(f"process.floor.{name}", raw) for name, raw in process.floor.items()},
+            jumps=[self._jump(f"process.jumps[{index}]", jump) for index, jump in enumerate(process.jumps)],
+            source=self._function("equation.source", equation.source, "txu"),
+            discount=self._function("equation.discount", equation.discount, "tx"),
+            region=None if file.region is None else self._region(dict(file.region)),
+            parameters=ranges,
+            names=file.names,
+            file=self.source,
+        )
+
+    def _define(self, name: str, raw: Any) -> None:
+        with about(f"definitions.{name}"):
+            value = self._value(raw)
+            if value.variables:
+                self.definitions[name] = value
+            else:
+                self.constants[name] = value.compute(self.constants.__getitem__)
+                if sum(map(np.size, self.constants.values())) > 4 * _limits.ARRAY_SIZE:
+                    raise InputError(f"the definitions may hold {4 * _limits.ARRAY_SIZE:,} numbers in all")
+        self.known.add(name)
+
+    def _value(self, raw: Any) -> _Value:
+        if isinstance(raw, str):
+            expression = Expression(raw, self.known)
+            used = expression.names & self.definitions.keys()
+            free = {"x" if n in self.coordinates else n for n in expression.names - used - self.constants.keys()}
+            return self._joined(expression, [_Value(expression, frozenset(used), frozenset(free))], used)
+        if isinstance(raw, list):
+            items = [self._value(item) for item in raw]
+            return self._joined(lambda lookup: stack([item.compute(lookup) for item in items]), items, set())
+        if isinstance(raw, dict) and raw.keys() == {"file"} and isinstance(raw["file"], str):
+            if raw["file"] not in self.source.tables:
+                self.source.tables[raw["file"]] = self.read(raw["file"])
+            return _Value(lambda _: self.source.tables[raw["file"]])
+        if type(raw) not in (int, float) or abs(raw) > 1.7e308:
+            raise InputError(f'must be a finite number, an expression, a list or {{ file = "..." }}, not {raw!r:.60}')
+        return _Value(lambda _: np.float64(raw))
+
+    def _joined(self, compute: Callable[[Lookup], Any], parts: list[_Value], used: set[str]) -> _Value:
+        parts = parts + [self.definitions[name] for name in used]
+        definitions = frozenset().union(*(part.definitions for part in parts))
+        return _Value(compute, definitions, frozenset().union(*(part.variables for part in parts)))
+
+    def _function(self, key: str, raw: Any, arguments: str) -> Any:
+        """The value as an array if it is constant, or else as a function of `arguments` and the parameters."""
+        if raw is None:
+            return None
+        with about(key):
+            value = self._value(raw)
+            # The payoff may use definitions that depend on t, which it sees at the horizon.
+            fixed = {"t": self.constants["T"]} if arguments == "x" else {}
+            for name in sorted(value.variables & RESERVED - {*arguments, *fixed}):
+                raise InputError(f"may not depend on {name}")
+            if not value.variables:
+                return value.compute(self.constants.__getitem__)
+
+        def function(*positional: Any, **parameters: Any) -> Any:
+            values = self.constants | fixed | dict(zip(arguments, positional, strict=True)) | parameters
+
+            def lookup(name: str) -> Any:
+                return values["x"][self.coordinates[name]] if name in self.coordinates else values[name]
+
+            for name in filter(value.definitions.__contains__, self.definitions):
+                try:
+                    values[name] = self.definitions[name].compute(lookup)
+                except InputError as error:
+                    raise InputError(f"in definitions.{name}, {error}") from None
+            return value.compute(lookup)
+
+        return function
+
+    def _constant(self, key: str, raw: Any) -> Any:
+        if callable(value := self._function(key, raw, "")):
+            raise InputError(f"{key}: may not depend on a parameter")
+        return value
+
+    def _number(self, key: str, raw: Any) -> float:
+        if np.ndim(value := self._constant(key, raw)):
+            raise InputError(f"{key}: must be one number")
+        return float(value)
+
+    def _law(self, key: str, table: dict[str, Any], convert: Callable[[str, Any], Any]) -> Law:
+        name = table.pop("law", None)
+        if not isinstance(name, str) or name not in LAWS:
+            cause = "is required" if name is None else f"unknown law {name!r}"
+            raise InputError(f"{key}.law: {cause}{suggestion(str(name or ''), LAWS)}")
+        fields = {field.name: field.default is dataclasses.MISSING for field in dataclasses.fields(LAWS[name])}
+        for unknown in sorted(table.keys() - fields.keys()):
+            known = [*fields, "times"] if key == "region" else fields
+            raise InputError(f"{key}.{unknown}: unknown key for the {name} law{suggestion(unknown, known)}")
+        for missing in (field for field, is_required in fields.items() if is_required and field not in table):
+            raise InputError(f"{key}.{missing}: is required by the {name} law")
+        dimension = self._number(f"{key}.dimension", table.pop("dimension")) if "dimension" in table else None
+        if dimension is not None and not (dimension.is_integer() and dimension >= 1):
+            raise InputError(f"{key}.dimension: must be a whole number, at least 1, not {dimension:g}")
+        values = {field: convert(f"{key}.{field}", raw) for field, raw in table.items()}
+        return LAWS[name](**values, dimension=None if dimension is None else int(dimension))
+
+    def _jump(self, key: str, jump: _Jump) -> Jump:
+        return Jump(
+            self._function(f"{key}.intensity", jump.intensity, "tx"),
+            self._law(f"{key}.marks", dict(jump.marks), lambda key, raw: self._function(key, raw, "")),
+            size=self._function(f"{key}.size", jump.size, "txz"),
+            clock=jump.clock,
+            compensated=jump.compensated,
+        )
+
+    def _region(self, table: dict[str, Any]) -> Region:
+        times = self._constant("region.times", table.pop("times", None))
+        return Region(self._law("region", table, self._constant), times)

@@ -1,0 +1,90 @@
+"""Training data: fresh points with their labels, as rows for the compiled step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._estimation.certifier import Certifier
+from .._estimation.labels import Ladder
+from .._estimation.pilot import Pilot, pathwise_inputs, slope_columns
+from .._evaluation import evaluate
+from .._paths.noise import seeds
+from .._paths.region import RegionSampler
+from .._paths.simulator import Simulator
+from .._problem import Problem
+from .design import design, standard_slopes
+from .network import Fitted, Scaling
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FirstGuess:
+    """The u that a semilinear source sees before there is a network: one number."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, problem: Problem, rng: np.random.Generator) -> "FirstGuess":
+        """The payoff's median over the region, which is a u that the source can take."""
+        simulator, (points, _) = Simulator(problem, np.float64), RegionSampler(problem.domain).draw(rng, 64)
+        return cls(np.float32(np.median(np.nan_to_num(simulator.evaluate(simulator.model.terminal, points), posinf=0, neginf=0))))
+
+    def apply(self, points: Any) -> Any:
+        return self.value + 0 * points[:, 0]
+
+
+class Labeller:
+    """Points come in groups that share t, the parameters and the noise, which is most of an exact path's cost."""
+
+    def __init__(self, pilot: Pilot, certifier: Certifier, rng: np.random.Generator, guess: FirstGuess | None) -> None:
+        self.pilot, self.certifier, self.problem = pilot, certifier, pilot.simulator.problem
+        self.group = 1 if pilot.is_stepped or certifier.along_paths else 4
+        groups, _ = self.points(rng, 256)
+        lengths = groups[..., 1:].std((0, 1))
+        self.slopes = pathwise_inputs(pilot, groups, lengths, rng, guess) if lengths.any() else ()
+
+    @property
+    def columns(self) -> np.ndarray:
+        return slope_columns(self.problem, self.slopes)
+
+    def points(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Groups of points, (count / group, group, .), and their weights."""
+        d, paths = self.problem.dimension, self.certifier.along_paths
+        points, weights = self.certifier.region.draw(rng, count, 1.3)
+        if paths:
+            # The solution is needed wherever paths from the region go, and the region may be a single point.
+            moved = rng.permutation(count)[: round(0.7 * count)]
+            points[moved], weights[moved] = paths.visit(rng, len(moved), 1.3)[:2]
+        groups = points.reshape(-1, self.group, points.shape[1])
+        groups[:, :, 0], groups[:, :, 1 + d :] = groups[:, :1, 0], groups[:, :1, 1 + d :]
+        return groups, np.repeat(weights[:: self.group], self.group)
+
+    def new_network(self, rng: np.random.Generator, tier: int, solution: Any, earlier: Fitted | None) -> Fitted:
+        """Designed from pathwise gradients where they hold, or else from the gradients of an earlier network."""
+        simulator, d = self.pilot.simulator, self.problem.dimension
+        groups, _ = self.points(rng, 4096 if d <= 1000 else 1024)
+        points, few = groups.reshape(-1, groups.shape[2]), groups[: 512 // self.group]
+        words, options = seeds(rng, len(few), 2), {"level": self.pilot.level, "solution": solution}
+        sums = simulator.run(few, words, 4 * simulator.block, slopes=self.slopes, **options)
+        slopes = None
+        if "x" in self.slopes:
+            slopes = np.nan_to_num(sums.slopes[..., :d].swapaxes(0, 1).reshape(2, -1, d), posinf=0, neginf=0)
+        elif earlier:
+            slopes = np.tile(evaluate(earlier, points[:512], 1)[:, 1 : 1 + d], (2, 1, 1))
+        return design(self.problem, points, sums.mean.mean(1).ravel(), slopes, tier, rng)
+
+    def rows(
+        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, scaling: Scaling, solution: Any
+    ) -> np.ndarray:
+        groups, weights = self.points(rng, count)
+        sums = ladder.draw(rng, groups, 1, paths, solution, slopes=self.slopes)
+        points, values = groups.reshape(count, -1), (sums.mean.ravel() - scaling.output[0]) / scaling.output[1]
+        slopes = standard_slopes(scaling, points, sums.slopes.reshape(count, -1), self.columns)
+        # A path may land exactly where the derivative is singular; its row is left out.
+        valid = np.isfinite(slopes).all(1)
+        slopes[~valid] = 0
+        parts = [scaling.inputs(points.T, np).T, values[:, None], (weights * valid)[:, None], slopes]
+        with np.errstate(over="ignore"):
+            return np.concatenate(parts, axis=1, dtype=np.float32)

@@ -1,0 +1,170 @@
+"""The fitted network. Its forward pass is written once, against an array namespace: NumPy, JAX or an ONNX graph.
+
+    point -> standardised inputs -> [time, parameters, projections of x, pooled features of x] -> 4 layers -> u
+
+u is as rough as the payoff at the horizon and smooths like s = sqrt(T - t). So the kinks of the first layer, and
+the pooled features around the largest or smallest coordinate, have a width in proportion to s.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._tracing import namespace
+
+Weights = dict[str, Any]
+
+HIDDEN = 3
+# The length of the learned code that lets pooled features treat each coordinate differently.
+CODE = 4
+# Kinks keep this width at the horizon.
+_SHARPEST = 0.02
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each bank is (side, features): pooled around the largest coordinate (1), the smallest (-1) or the centre (0).
+
+    With `steps`, a quarter of the first layer are smoothed steps, for a payoff that jumps.
+    """
+
+    dimension: int
+    parameters: int
+    rank: int
+    units: int
+    banks: tuple[tuple[int, int], ...]
+    steps: bool
+
+    @property
+    def pooled(self) -> int:
+        return sum(count for _, count in self.banks)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        features = 2 + self.parameters + self.rank + self.pooled + sum(side != 0 for side, _ in self.banks)
+        shapes = {
+            "projection": (self.dimension, self.rank),
+            "first": (features + 1, self.units),
+            "hidden": (HIDDEN, self.units + 1, self.units),
+            "last": (self.units + 1, 1),
+        }
+        if self.banks:
+            shapes |= {"codes": (self.dimension, CODE + 2), "pooling": (2 * CODE + 4, self.pooled)}
+        return shapes
+
+    @property
+    def cost(self) -> float:
+        """A model of the work for one value, in about a nanosecond of one core."""
+        return self.dimension * (2 + self.rank / 20 + 0.5 * self.pooled) + self.units**2 / 12 + 3 * self.units
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Inputs are (s, t, x, parameters), with logarithms of x where `logs` says so, less `centre`, times `gain`.
+
+    It works in the precision of the points, so that x = 1e6 + 1 differs from 1e6 before single precision begins.
+    """
+
+    horizon: Any
+    span: Any
+    centre: Any
+    gain: Any
+    output: Any
+    logs: tuple[bool, ...] = field(metadata={"static": True})
+
+    def raw(self, columns: Any, xp: Any) -> Any:
+        """From points as columns."""
+        s = xp.sqrt(xp.maximum(self.horizon - columns[:1], 0) / self.span + 1e-6)
+        if any(self.logs):
+            mask = np.array(self.logs)[:, None]
+            columns = xp.where(mask, xp.log(xp.where(mask, columns, 1)), columns)
+        return xp.concatenate([s, columns])
+
+    def inputs(self, columns: Any, xp: Any) -> Any:
+        """s itself, then the standardised inputs."""
+        raw = self.raw(columns, xp)
+        return xp.concatenate([raw[:1], (raw - self.centre[:, None]) * self.gain[:, None]]).astype(np.float32)
+
+
+def _stored(value: Any, xp: Any) -> Any:
+    """Make XLA compute this once, in a loop of its own."""
+    return jax.lax.optimization_barrier(value) if xp is jax.numpy else value
+
+
+def _pooled(layout: Layout, weights: Weights, s: Any, x: Any, xp: Any) -> list[Any]:
+    codes, features, start = weights["codes"], [], 0
+    x = x + x * codes[:, :1] + codes[:, 1:2]
+    for side, count in layout.banks:
+        pooling, start = weights["pooling"][:, start : start + count], start + count
+        y = x
+        if side:
+            sharpness = 3 * side / (s + _SHARPEST)
+            scores = _stored(x * sharpness, xp)
+            top = xp.max(scores, axis=0, keepdims=True)
+            top = jax.lax.stop_gradient(top) if xp is jax.numpy else top
+            extreme = (top + xp.log(xp.mean(_stored(xp.exp(scores - top), xp), axis=0, keepdims=True))) / sharpness
+            y = _stored((x - extreme) / (s + _SHARPEST), xp)
+            features.append(3 * (extreme - side))
+        slope, offset = (pooling[i][:, None] + pooling[i + 1][:, None] * s for i in (0, 2))
+        own_slope, own_offset = (3 * (codes[:, 2:] @ pooling[i : i + CODE]).T[:, :, None] for i in (4, 4 + CODE))
+        a = (slope[:, None] + own_slope) * y + offset[:, None] + own_offset
+        mean = xp.mean(_stored(a + xp.sqrt(a * a + 1), xp), axis=1)
+        features.append(2 * s * xp.log(0.1 + mean) if side else (mean - 1.5) * min(layout.dimension**0.5, 4))
+    return features
+
+
+def forward(layout: Layout, weights: Weights, inputs: Any, xp: Any) -> Any:
+    """The standardised value, from `Scaling.inputs`. Points lie on the last axis."""
+
+    def affine(matrix: Any, values: Any) -> Any:
+        return matrix[:-1].T @ values + matrix[-1][:, None]
+
+    d, s = layout.dimension, inputs[:1]
+    x = inputs[3 : 3 + d]
+    features = [inputs[1:3], (weights["projection"] * d**-0.5).T @ x]
+    features += [inputs[3 + d :]] if layout.parameters else []
+    a = affine(weights["first"], xp.concatenate(features + (_pooled(layout, weights, s, x, xp) if layout.banks else [])))
+    share = (np.arange(layout.units, dtype=np.float32) / layout.units)[:, None]
+    width = xp.where(share < 0.5, s + _SHARPEST, np.float32(1))
+    root = xp.sqrt(a * a + width * width)
+    values = (a + root - width) * 0.5
+    if layout.steps:
+        values = xp.where(share < 0.25, a / root, values)
+    for layer in range(HIDDEN):
+        a = affine(weights["hidden"][layer], values)
+        values = (a + xp.sqrt(a * a + 1) - 1) * 0.5
+    return affine(weights["last"], values)[0]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A trained network with its scaling."""
+
+    weights: Weights
+    scaling: Scaling
+    layout: Layout = field(metadata={"static": True})
+    is_light = True
+
+    def apply(self, points: Any, xp: Any = None) -> Any:
+        xp = xp or namespace(points, self.scaling.centre)
+        value = forward(self.layout, self.weights, self.scaling.inputs(points.T, xp), xp)
+        return self.scaling.output[0] + self.scaling.output[1] * value.astype(points.dtype)
+
+    @property
+    def size(self) -> int:
+        return sum(int(np.count_nonzero(matrix)) for matrix in self.weights.values())
+
+    @property
+    def width(self) -> int:
+        return self.layout.dimension * (1 + self.layout.pooled) + 2 * self.layout.units
+
+    @property
+    def cost(self) -> float:
+        return self.layout.cost
+
+    def describe(self) -> str:
+        layout = self.layout
+        return f"{HIDDEN + 1} layers of {layout.units}, on {layout.rank} projections and {layout.pooled} pooled features"

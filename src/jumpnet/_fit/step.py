@@ -1,0 +1,54 @@
+"""The compiled part of training: steps of SOAP on batches of labels."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._devices import kernel
+from . import soap
+from .network import Layout, Weights, forward
+
+# Steps in one call, after which the optimiser takes new bases.
+STEPS = 40
+
+Moments = dict[str, soap.Moments]
+
+
+def _loss(weights: Weights, layout: Layout, batch: Array, slopes: tuple[int, ...], balance: Array) -> Array:
+    """A batch's columns are the inputs, the value, the weight, then the gradient labels of the inputs `slopes`."""
+    count = 3 + layout.dimension + layout.parameters
+    columns = lax.optimization_barrier(batch.T)
+    inputs, labels, weight = columns[:count], columns[count], columns[count + 1]
+    values, pull_back = jax.vjp(lambda rest: forward(layout, weights, jnp.vstack([inputs[:3], rest]), jnp), inputs[3:])
+    errors = (values - labels) ** 2
+    if slopes:
+        [gradient] = pull_back(jnp.ones_like(values))
+        gradient = gradient[: len(slopes)] if slopes == tuple(range(len(slopes))) else gradient[jnp.array(slopes)]
+        # Near the horizon the gradient jumps, and matching it there would cost accuracy in the value.
+        errors += balance * inputs[0] * ((gradient - columns[count + 2 :]) ** 2).sum(0)
+    return (weight * errors).mean()
+
+
+@kernel("layout", "slopes")
+def train(
+    weights: Weights,
+    moments: Moments,
+    batches: Array,
+    schedule: Array,
+    balance: Array,
+    layout: Layout,
+    slopes: tuple[int, ...],
+) -> tuple[Weights, Moments, Array]:
+    """`schedule` holds each step's number and rate. Returns the mean loss too."""
+
+    def step(state: tuple[Weights, Moments], item: Any) -> Any:
+        (weights, moments), (batch, (number, rate)) = state, item
+        loss, gradients = jax.value_and_grad(_loss)(weights, layout, batch, slopes, balance)
+        updates = {name: soap.direction(moments[name], gradients[name], number) for name in weights}
+        weights = {name: weights[name] - rate * updates[name][0] for name in weights}
+        return (weights, {name: updates[name][1] for name in weights}), loss
+
+    (weights, moments), losses = lax.scan(step, (weights, moments), (batches, schedule))
+    return weights, {name: soap.refresh(state) for name, state in moments.items()}, losses.mean()

@@ -1,0 +1,11 @@
+"""Stated limits. Each is far above real use, and input past it is refused before any large allocation."""
+
+DIMENSION = 100_000
+PARAMETERS = 100
+JUMP_TERMS = 100
+ARRAY_SIZE = 25_000_000
+EXPRESSION_LENGTH = 100_000
+EXPRESSION_DEPTH = 200
+# Expected jumps on one clock over the horizon. Only normal marks can be summed without visiting each jump.
+JUMPS = 1_000_000
+VISITED_JUMPS = 10_000

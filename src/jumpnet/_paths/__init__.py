@@ -1,0 +1,1 @@
+"""The one simulator. Labels, estimates, certificates and frozen paths all draw from it."""

@@ -1,0 +1,253 @@
+"""A problem in the form that kernels take: a pytree of traced programs, in one precision.
+
+The state moves by a *displacement* y: x + y for additive coordinates and x exp(y) for geometric ones. In y both
+kinds are additive, so one set of formulas serves both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import special
+
+from .. import _limits
+from .._errors import InputError
+from .._laws import Normal
+from .._problem import Problem, about
+from .._tracing import Program, namespace
+from .._variates import correlate, correlation_root
+from .compensator import mean_move
+from .noise import Bits, Noise
+
+
+def _static() -> Any:
+    return field(metadata={"static": True})
+
+
+def over_paths(program: Program, parameters: dict[str, Array], **arguments: Array) -> Array:
+    """Evaluate for each path. Arguments have paths on their last axis, except that t may be one number."""
+    varying = {name: value for name, value in arguments.items() if name in program.uses and jnp.ndim(value)}
+    if not varying:
+        return jnp.asarray(program(**parameters, **arguments))[..., None]
+    return jax.vmap(lambda values: program(**parameters, **(arguments | values)), -1, -1)(varying)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A jump term. On own clocks, `size` takes one mark for each coordinate."""
+
+    intensity: Program
+    size: Program
+    marks: Program
+    clocks: int = _static()
+    mark_shape: tuple[int, ...] = _static()
+    # A sum of sizes is the size of one suitably scaled normal mark.
+    is_gaussian: bool = _static()
+    # The compensator has no closed form, so each time step estimates it from a spare mark.
+    needs_spare: bool = _static()
+    # How many counts the Poisson table must span.
+    window: int = _static()
+
+    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Any], Array]:
+        """A function from a jump's number to its mark, of shape (*mark_shape, paths)."""
+        law, shape = self.marks(**parameters), (*self.mark_shape, noise.paths)
+        if len(self.mark_shape) == 2:
+            whole = noise.stream(self.clocks * (law.dimension + 1), draws, lead=False)
+
+            def marks(number: Any) -> Array:
+                rows = jnp.repeat(number, law.dimension + 1, 0) if jnp.ndim(number) else number
+                return jax.vmap(lambda bits: law.sample(bits[0], bits[1:]))(
+                    whole(rows)[1].reshape(self.clocks, -1, noise.paths)
+                )
+
+            return marks
+        stream = noise.stream(max(self.clocks, law.dimension), draws, lead=self.clocks == 1)
+
+        def sample(bits: Bits) -> Array:
+            return law.sample(bits[0] if self.clocks == 1 else None, bits[1]).reshape(shape)
+
+        return lambda number: sample(stream(number))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`drift` is that of the displacement between jumps. `diffusion` is a diagonal or, with C folded in, a matrix."""
+
+    drift: Program
+    diffusion: Program
+    correlation: Program
+    terms: tuple[Term, ...]
+    terminal: Program
+    source: Program | None
+    discount: Program
+    geometric: Any
+    floors: Any
+    kinds: frozenset[bool] = _static()
+    parameters: tuple[str, ...] = _static()
+
+    @property
+    def dimension(self) -> int:
+        return self.drift.shape[0]
+
+    @property
+    def drivers(self) -> int:
+        return self.diffusion.shape[-1]
+
+    @property
+    def jump_programs(self) -> list[Program]:
+        return [program for term in self.terms for program in (term.intensity, term.size, term.marks)]
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the displacement has independent, stationary increments, which need no time steps."""
+        programs = (self.drift, self.diffusion, self.discount, *self.jump_programs)
+        return not any(p.uses & {"t", "x"} for p in programs) and not any(t.needs_spare for t in self.terms)
+
+    @property
+    def weak_order(self) -> int:
+        """The order that the stepper's bias is expected to have. It guides extrapolation; bounds never assume it."""
+        coupled = [term for term in self.terms if "x" in term.intensity.uses | term.size.uses]
+        commute = not coupled or (len(self.terms) == 1 and coupled[0].clocks == 1)
+        plain = "x" not in self.diffusion.uses and not any(term.needs_spare for term in self.terms)
+        return 2 if commute and plain else 1
+
+    def is_pathwise(self, name: str) -> bool:
+        """Whether differentiating each path in x, or in a parameter, gives the derivative of the mean."""
+        payoffs = [self.terminal] + ([self.source] if self.source else [])
+        if not self.is_exact or any(name in p.uses for p in (self.correlation, *self.jump_programs)):
+            return False
+        if name != "x" and not all(p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs)):
+            return False
+        moves = name == "x" or name in self.drift.uses | self.diffusion.uses
+        return all(p.is_continuous("u") and (not moves or p.is_continuous("x")) for p in payoffs)
+
+    def growth(self, y: Array) -> Array:
+        """What `position` needs of a displacement. It is the costly part, and points may share it."""
+        if self.kinds == {False}:
+            return y
+        return jnp.exp(y) if self.kinds == {True} else self._by_kind(jnp.exp(self._by_kind(y, 0 * y)), y)
+
+    def position(self, x: Array, growth: Array) -> Array:
+        """The state as coefficients see it, of shape (d, paths), from a start x of shape (d, 1) or (d, paths)."""
+        state = self._by_kind(x * growth, x + growth)
+        return state if self.floors is None else jnp.maximum(state, self.floors[:, None])
+
+    def relative_move(self, size: Array) -> Array:
+        """The c of the equation, per unit of x for geometric coordinates."""
+        return self._by_kind(jnp.expm1(size), size)
+
+    def _by_kind(self, geometric: Array, additive: Array) -> Array:
+        if len(self.kinds) == 1:
+            return geometric if True in self.kinds else additive
+        return jnp.where(self.geometric[:, None], geometric, additive)
+
+    def shock(self, diffusion: Array, increments: Array) -> Array:
+        """sigma dW, from `over_paths(self.diffusion)` and correlated increments."""
+        if diffusion.ndim == 2:
+            return diffusion * increments
+        return diffusion[..., 0] @ increments if diffusion.shape[-1] == 1 else (diffusion * increments).sum(1)
+
+
+def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
+    def call(**values: Any) -> Any:
+        result = function(**values)
+        return namespace(result).broadcast_to(result, shape) if shape else result.reshape(())
+
+    return call
+
+
+def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[..., Any] | None]:
+    """The term, and its compensator as a function unless it has none or needs spare marks."""
+    jump, d, shape = problem.jumps[index], problem.dimension, problem.mark_shape(index)
+    clocks = d if jump.clock == "own" else 1
+    intensity = problem.function(jump.intensity, *"tx")
+    size = _broadcast(problem.function((lambda t, x, z: z) if jump.size is None else jump.size, *"txz"), (d,))
+    with about("marks"):
+        mean = mean_move(problem, index, size) if jump.compensated else None
+    program = problem.program(size, dtype, shape)
+    if clocks > 1:
+        program, shape = _own_sizes(problem, size, program, shape, dtype)
+    rates = problem.program(lambda **values: intensity(**values).reshape(-1), dtype)
+    most = max((rate.max() for rate in problem.values(problem.program(intensity))), default=0) * problem.horizon
+    is_gaussian = isinstance(jump.marks, Normal) and program.degree("z") <= 1 and len(shape) < 2
+    if most > _limits.VISITED_JUMPS and not (is_gaussian or "z" not in program.uses):
+        raise InputError(f"intensity: with these marks a clock may expect {_limits.VISITED_JUMPS:,} jumps, not {most:g}")
+    marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
+    # With parameters the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
+    term = Term(
+        rates, program, marks, clocks, shape, is_gaussian, jump.compensated and not mean, _window(most, bool(rates.uses))
+    )
+    return term, mean and (lambda **values: intensity(**values) * mean(**values))
+
+
+def _window(mean: float, roomy: bool) -> int:
+    """Sizes come in few steps, so that other numbers seldom compile again."""
+    mean, window = mean * (2 if roomy else 1), 32
+    while special.pdtrc(np.floor(max(mean - 7 * mean**0.5, 0)) + window - 1, mean) > 2.0**-33:
+        window *= 4
+    return window
+
+
+def _own_sizes(
+    problem: Problem, size: Callable[..., Any], program: Program, shape: tuple[int, ...], dtype: Any
+) -> tuple[Program, tuple[int, ...]]:
+    """The sizes for one mark for each coordinate. It costs d^2 only if a size reads other components of its mark."""
+    d = problem.dimension
+    if program.is_elementwise("z") and (joint := problem.program(size, dtype, (d,))).is_elementwise("z"):
+        return joint, (d,)
+    length = shape[0] if shape else 1
+    if d * max(d, length) > _limits.ARRAY_SIZE // 100:
+        raise InputError("size: on own clocks in this dimension, entry i may use only component i of z")
+
+    def diagonal(z: Array, **values: Any) -> Array:
+        return jnp.diagonal(jax.vmap(lambda mark: jnp.asarray(size(z=mark.reshape(shape), **values)))(z))
+
+    return problem.program(diagonal, dtype, (d, length)), (d, length)
+
+
+def build(problem: Problem, dtype: Any) -> Model:
+    d, geometric, built = problem.dimension, problem.geometric, []
+    for index in range(len(problem.jumps)):
+        with about(f"process.jumps[{index}]"):
+            built.append(_term(problem, index, dtype))
+    sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
+    shape, rate = problem.program(sigma).shape, problem.function(problem.drift, *"tx")
+
+    def factor(**values: Any) -> Any:
+        if problem.correlation is None:
+            return None
+        return correlation_root(problem.function(problem.correlation)(**values), shape[1] if len(shape) == 2 else d)
+
+    def diffusion(**values: Any) -> Any:
+        return correlate(factor(**values), sigma(**values).T).T if len(shape) == 2 else _broadcast(sigma, (d,))(**values)
+
+    def drift(**values: Any) -> Any:
+        total = rate(**values) + np.zeros(d)
+        if geometric.any():
+            variance = diffusion(**values) ** 2
+            total = total - geometric / 2 * (variance.sum(1) if len(shape) == 2 else variance)
+        return total - sum(compensator(**values) for _, compensator in built if compensator)
+
+    def scalar(value: Any, arguments: str) -> Program:
+        return problem.program(_broadcast(problem.function(value, *arguments), ()), dtype)
+
+    has_source = callable(problem.source) or np.any(problem.source)
+    return Model(
+        problem.program(drift, dtype),
+        problem.program(diffusion, dtype),
+        problem.program(factor if len(shape) < 2 else lambda **_: None, dtype),
+        tuple(term for term, _ in built),
+        scalar(problem.terminal, "x"),
+        scalar(problem.source, "txu") if has_source else None,
+        scalar(problem.discount, "tx"),
+        geometric,
+        problem.floors.astype(dtype) if problem.floor else None,
+        frozenset(geometric.tolist()),
+        tuple(problem.parameters),
+    )

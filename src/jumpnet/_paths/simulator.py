@@ -1,0 +1,230 @@
+"""Runs the paths: packs points into calls of one compiled kernel, spreads them, and sums in double precision."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._devices import Resident, kernel, lane_count, on_cpu, run_everywhere, run_here
+from .._errors import InputError
+from .._problem import Problem
+from .._tracing import Program
+from . import exact, stepped
+from .jumps import BLOCKS
+from .model import Model, build
+from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .value import Start, summaries, visits
+
+
+class Sums(NamedTuple):
+    """Over the paths of each replicate. `slopes` has a last axis: x, if asked for, then parameters."""
+
+    mean: np.ndarray
+    largest: np.ndarray
+    magnitude: np.ndarray
+    slopes: np.ndarray
+
+
+class NotFiniteError(InputError):
+    """A path's value is NaN or infinite."""
+
+
+def _dimensions(model: Model) -> tuple[int, int]:
+    """How many Sobol dimensions to keep for lead rows, and how many in all."""
+    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (stepped.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
+    leads = 2 + path_draws + 2 * jump_draws * sum(term.clocks == 1 for term in model.terms)
+    bulk = model.drivers * path_draws + 2 * jump_draws * model.dimension * len(model.terms)
+    first = model.drivers + 2 * model.dimension * len(model.terms)
+    return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
+
+
+def _start(model: Model, row: Array, level: Array) -> Start:
+    return Start(row[0], row[1], dict(zip(model.parameters, row[2:], strict=True)), level)
+
+
+@kernel("slopes", "lanes", "rounds")
+def _run(
+    model: Model, table: Sobol, solution: Any, rows: Any, counts: Array, slopes: tuple[str, ...], lanes: int, rounds: int
+) -> Array:
+    """Block `first + j` of row i, for j < blocks, lands at i * blocks + j. `lanes` blocks are simulated at once."""
+    count, first, blocks, level = counts
+
+    def block(index: Array) -> Array:
+        start, x, seed = (array[jnp.minimum(index // blocks, count - 1)] for array in rows)
+        noise = functools.partial(Noise, table, _dimensions(model)[0], seed, first + index % blocks)
+        return summaries(model, noise, _start(model, start, level), x, solution, slopes)
+
+    def fill(index: Array, results: Array) -> Array:
+        indices = index * lanes + jnp.arange(lanes, dtype=jnp.int32)
+        return lax.dynamic_update_index_in_dim(results, jax.vmap(block, axis_name=BLOCKS)(indices), index, 0)
+
+    columns = 3 + sum(model.dimension if name == "x" else 1 for name in slopes)
+    return lax.fori_loop(0, -(-count * blocks // lanes), fill, jnp.zeros((rounds, lanes, rows[1].shape[1], columns)))
+
+
+@kernel()
+def _positions(model: Model, table: Sobol, rows: Any, level: Array) -> Array:
+    def row(start: Array, x: Array, seed: Array) -> Array:
+        noise = Noise(table, _dimensions(model)[0], seed, jnp.uint32(0))
+        end, _ = visits(model, noise, _start(model, start, level), force=False)[1](x.T)
+        return jnp.vstack([end.position, jnp.exp(end.log_discount + end.log_weight)])
+
+    return jax.vmap(row, axis_name=BLOCKS)(*rows)
+
+
+@kernel("in_u")
+def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Array:
+    def at(values: dict[str, Array]) -> Array:
+        return jax.grad(lambda u: program(**values | {"u": u}))(values["u"]) if in_u else program(**values)
+
+    return jax.vmap(at)(arguments)
+
+
+def power_of_two(value: float) -> int:
+    return 1 << max(int(value).bit_length() - 1, 0)
+
+
+class Simulator:
+    """A problem's paths in one precision. Points are rows (t, x, parameters); paths come in blocks of `block`."""
+
+    def __init__(self, problem: Problem, dtype: Any = np.float32) -> None:
+        self.problem, self.dtype, self.model = problem, dtype, build(problem, dtype)
+        self.block = 256 if self.model.is_exact and problem.dimension <= 2 else 64
+        self._table = sobol(_dimensions(self.model)[1], self.block)
+        self._resident = Resident((self.model, self._table))
+        programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
+        sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"x", "z"} for step in p.code.steps]
+        # The most numbers that one path holds at once.
+        self._width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
+
+    def cost(self, level: int = 0, group: int = 1) -> float:
+        """A model of the work for one path of each point of a group, in about a nanosecond of one core.
+
+        Plans are made from it, and never from a clock, so that a seed fixes the result.
+        """
+        model, d = self.model, self.problem.dimension
+        if model.is_exact:
+            visited = sum(4 for term in model.terms if not term.is_gaussian)
+            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + visited) + model.drivers**2 / 30 * (len(model.diffusion.shape) - 1)
+            return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
+        return (self._width + 3) * (4 + 7 * len(model.terms) + 6 * (model.floors is not None)) * (2**level + 2)
+
+    def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
+        d, count = self.problem.dimension, len(points)
+        start = np.zeros((capacity, points.shape[2] + 1 - d), self.dtype)
+        x, words = np.zeros((capacity, points.shape[1], d), self.dtype), np.zeros((capacity, 2), np.uint32)
+        start[:count, 0], start[:count, 1] = points[:, 0, 0], until - points[:, 0, 0]
+        start[:count, 2:], x[:count], words[:count] = points[:, 0, 1 + d :], points[:, :, 1 : 1 + d], seeds
+        return start, x, words
+
+    def run(
+        self,
+        points: np.ndarray,
+        seeds: np.ndarray,
+        paths: int,
+        *,
+        first: int = 0,
+        level: int = 0,
+        slopes: tuple[str, ...] = (),
+        solution: Any = None,
+    ) -> Sums:
+        """Paths `first` to `first + paths` of the replicates `seeds`, (n, replicates, 2), at `points`, (n, group, .).
+
+        The results have shape (n, replicates, group). The points of a group share their t, parameters and noise.
+        """
+        (count, replicates, _), group, blocks = seeds.shape, points.shape[1], paths // self.block
+        # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
+        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self._width * self.block * group))
+        lanes = min(lanes // (1 if self.model.is_exact else 4) or 1, 2**15)
+        rounds = 128 if on_cpu() else 4
+        units, capacity = lanes * rounds, lanes * rounds // 4
+        # Jobs are cut small enough that every lane of every process gets several.
+        share = max(lanes, min(units, count * replicates * blocks // (2 * lane_count() * jax.process_count())))
+        span = min(blocks, power_of_two(share))
+        height, flat = min(capacity, max(share // span, 1)), seeds.reshape(-1, 2)
+        columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
+
+        def job(row: int, block: int) -> np.ndarray:
+            indices, width = np.arange(row, min(row + height, len(flat))), min(span, blocks - block)
+            rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
+            counts = np.array([len(indices), first // self.block + block, width, level], np.int32)
+            results = np.asarray(_run(*self._resident.here(), solution, rows, counts, slopes, lanes, rounds))
+            results = results.reshape(-1, group, columns)[: len(indices) * width].reshape(-1, width, group, columns)
+            sums = results.sum(1, np.float64) / blocks
+            sums[..., 1] = results[..., 1].max(1)
+            return sums
+
+        tasks = [(row, block) for row in range(0, len(flat), height) for block in range(0, blocks, span)]
+        total = np.zeros((len(flat), group, columns))
+        for batch in (tasks[start : start + 1024] for start in range(0, len(tasks), 1024)):
+            shapes = [total[row : row + height].shape for row, _ in batch]
+            results = run_everywhere([functools.partial(job, *task) for task in batch], shapes, self.dtype)
+            for (row, _), sums in zip(batch, results, strict=True):
+                part = total[row : row + height]
+                part[..., 1], sums[..., 1] = np.maximum(part[..., 1], sums[..., 1]), 0
+                part += sums
+        total = total.reshape(count, replicates, group, columns)
+        if not np.isfinite(total[..., 0]).all():
+            row, replicate, member = np.argwhere(~np.isfinite(total[..., 0]))[0]
+            raise NotFiniteError(self._diagnose(points[row, member], seeds[row, replicate], level))
+        return Sums(total[..., 0], total[..., 1], total[..., 2], total[..., 3:])
+
+    def positions(
+        self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `block` unweighted paths from each point: where they are at `until`, (n, d, paths), and their discount."""
+        d, table = self.problem.dimension, Sobol(self._table.block[:, :paths], self._table.columns[:0])
+        height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self._width * paths)), 2**14)
+        ends = np.full(len(points), self.problem.horizon) if until is None else until
+
+        def job(row: int) -> np.ndarray:
+            indices = np.minimum(np.arange(row, row + height), len(points) - 1)
+            rows = self._rows(points[indices, None], seeds[indices], height, ends[indices])
+            results = _positions(self._resident.here()[0], table, rows, np.int32(level))
+            return np.asarray(results)[: len(points) - row].astype(float)
+
+        starts = range(0, len(points), height)
+        shapes = [(len(points[row : row + height]), d + 1, paths) for row in starts]
+        rows = np.concatenate(run_everywhere([functools.partial(job, row) for row in starts], shapes, self.dtype))
+        return rows[:, :d], rows[:, d]
+
+    def evaluate(self, program: Program, points: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
+        """A scalar coefficient at points; or, given u, its derivative in u."""
+        d, padded = self.problem.dimension, -len(points) % 256
+        columns = np.pad(np.column_stack([points, points[:, 0] if u is None else u]), ((0, padded), (0, 0)), "edge")
+
+        def job(rows: np.ndarray) -> np.ndarray:
+            arguments = dict(zip((*self.model.parameters, "u"), rows[:, 1 + d :].T, strict=True))
+            return np.asarray(_evaluate(program, arguments | {"t": rows[:, 0], "x": rows[:, 1 : 1 + d]}, u is not None))
+
+        jobs = [functools.partial(job, rows) for rows in columns.astype(self.dtype).reshape(-1, 256, columns.shape[1])]
+        return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)
+
+    def _diagnose(self, point: np.ndarray, seed: np.ndarray, level: int) -> str:
+        """Name the part of the problem that is not finite, from more paths that start at the same point."""
+        model, d, count = self.model, self.problem.dimension, max(2, min(256, 2**15 // self._width))
+        starts, seeds = np.tile(point, (count, 1)), seed + np.arange(count, dtype=np.uint32)[:, None]
+        times = np.maximum(np.linspace(2 * self.problem.horizon - point[0], point[0], count), point[0])
+        times = np.minimum(times, self.problem.horizon)
+        x, discount = self.positions(starts, seeds, self.block, level, times)
+        visited = np.repeat(starts, self.block, 0)
+        visited[:, 0], visited[:, 1 : 1 + d] = np.repeat(times, self.block), x.transpose(0, 2, 1).reshape(-1, d)
+        origin = f"on some paths from t = {point[0]:.6g}, x = {np.array2string(point[1 : 1 + d], threshold=6)}"
+
+        def fails(program: Program, points: np.ndarray) -> bool:
+            return not np.isfinite(self.evaluate(program, points)).all()
+
+        if not np.isfinite(x).all():
+            return f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
+        if fails(model.discount, visited):
+            return f"equation.discount: is NaN or infinite {origin}"
+        if not np.isfinite(discount).all():
+            return f"process.jumps: an intensity is negative or NaN, or passes the limit on jumps, {origin}"
+        if model.source is None or fails(model.terminal, visited[visited[:, 0] == self.problem.horizon]):
+            return f"equation.terminal: the payoff is NaN or infinite {origin}"
+        if "u" in model.source.uses or fails(model.source, visited):
+            return f"equation.source: is NaN or infinite {origin}"
+        return f"equation.terminal or equation.source: is NaN or infinite {origin}"

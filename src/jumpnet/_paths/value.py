@@ -1,0 +1,100 @@
+"""The Feynman-Kac value of a block of paths, for a group of points that share t, the parameters and the noise."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._variates import uniform
+from . import exact, stepped
+from .model import Model, over_paths
+from .noise import Noise
+from .stepped import Visit
+
+# A source that calls a network costs far more than a path, so only this share of the paths evaluates it.
+_THINNING = 8
+
+
+class Start(NamedTuple):
+    """The remaining time is given, and not derived, to stay exact near the horizon in single precision."""
+
+    t: Array
+    remaining: Array
+    parameters: dict[str, Array]
+    level: Array
+
+
+def visits(model: Model, noise: Noise, start: Start, force: bool) -> tuple[Array, Callable[[Array], tuple[Visit, Visit]]]:
+    """A uniform random time for each path, and a function from x to the visits at T and at that time."""
+    share = uniform(noise.take(1)[0])
+    time = start.t + share * start.remaining
+    if not model.is_exact:
+        walk = stepped.walker(model, noise, start.parameters, start.t, start.remaining, start.level, force)
+        return time, lambda x: walk(x, share)
+    sample, rate = exact.displacement(model, noise, start.parameters, force), model.discount(**start.parameters)
+
+    def reach(elapsed: Array) -> Callable[[Array], Visit]:
+        y, log_weight = sample(elapsed)
+        growth = lax.optimization_barrier(model.growth(y))
+        return lambda x: Visit(lax.optimization_barrier(model.position(x, growth)), -rate * elapsed, log_weight)
+
+    end, middle = reach(start.remaining[None]), reach(share * start.remaining)
+    return time, lambda x: (end(x), middle(x))
+
+
+def payoffs(model: Model, noise: Noise, start: Start, solution: Any) -> Callable[[Array], Array]:
+    """A function from x, a column, to each path's value. `solution.apply(points)` is the u of a semilinear source."""
+    (time, visit), parameters = visits(model, noise, start, force=True), start.parameters
+
+    def weighted(program: Any, x: Array, at: Visit, **arguments: Array) -> Array:
+        value = jnp.exp(at.log_discount) * over_paths(program, parameters, x=at.position, **arguments)
+        if not model.terms:
+            return value + at.log_weight
+        # Weights have mean one, so any constant may be left unweighted. The value at the start keeps the noise
+        # of the weights small, since they differ from one only when little time is left for a jump.
+        at_start = {name: value.mean() for name, value in arguments.items()} | {"t": start.t}
+        anchor = 0 if "u" in program.uses else program(**parameters, **at_start, x=x[:, 0])
+        return value + jnp.expm1(at.log_weight) * (value - jnp.where(jnp.isfinite(anchor), anchor, 0))
+
+    def values(x: Array) -> Array:
+        end, middle = visit(x)
+        total = weighted(model.terminal, x, end)
+        if model.source is None:
+            return total
+        if "u" not in model.source.uses:
+            return total + start.remaining * weighted(model.source, x, middle, t=time)
+        times, middle = jax.tree.map(lambda a: a[..., : noise.paths // _THINNING], (time, middle))
+        columns = [times, *(jnp.full_like(times, parameters[name]) for name in model.parameters)]
+        u = solution.apply(jnp.vstack([columns[0], middle.position, *columns[1:]]).T)
+        return total + start.remaining * jnp.tile(weighted(model.source, x, middle, t=times, u=u), _THINNING)
+
+    return values
+
+
+def summaries(
+    model: Model, noise: Callable[[], Noise], start: Start, x: Array, solution: Any, slopes: tuple[str, ...]
+) -> Array:
+    """For each point of a group: the mean, largest and mean magnitude of the values, then the pathwise `slopes`."""
+
+    def summarise(varied: dict[str, Array]) -> tuple[Array, Array]:
+        values = payoffs(model, noise(), start._replace(parameters=start.parameters | varied), solution)
+
+        def point(x: Array) -> tuple[Array, Array]:
+            paths = lax.optimization_barrier(values(x))
+            return paths.mean(), jnp.stack([paths.mean(), jnp.abs(paths).max(), jnp.abs(paths).mean()])
+
+        def with_gradient(x: Array) -> tuple[Array, Array]:
+            # Each path gets its own copy of x, so that the sum over paths is a fast loop of its own.
+            copies = jnp.broadcast_to(x, (len(x), noise().paths))
+            (mean, summary), gradients = jax.value_and_grad(point, has_aux=True)(copies)
+            return mean, jnp.concatenate([summary, lax.optimization_barrier(gradients).sum(1)])
+
+        return jax.vmap(with_gradient if "x" in slopes else point)(x[..., None])
+
+    varied = {name: start.parameters[name] for name in slopes if name != "x"}
+    if not varied:
+        return summarise({})[1]
+    derivatives, summary = jax.jacfwd(summarise, has_aux=True)(varied)
+    return jnp.column_stack([summary, *(derivatives[name] for name in varied)])

@@ -1,0 +1,188 @@
+"""The result of `solve`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ._errors import InputError
+from ._estimation.certificate import Certificate
+from ._evaluation import Network, evaluate
+from ._files import stored
+from ._points import as_points
+from ._problem import Problem
+from ._region import Domain
+
+_OUTSIDE = ("refuse", "extrapolate", "estimate")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A network for u over a region, with its certificate.
+
+    Each method takes t, x and, if the problem has any, the parameters, as a dict or an array. They broadcast; x has
+    the coordinates on its last axis. One pandas frame with a column for each input may stand for all three.
+
+    Nothing is known outside the region, so such points are refused, unless `outside` is "extrapolate" or, for
+    values and gradients, "estimate", which prices them by Monte Carlo. A solution can be jitted and differentiated
+    in your own JAX code; there a refusal is not possible, and a point outside the region's box gives NaN.
+    """
+
+    network: Network
+    domain: Domain
+    certificate: Certificate
+    run: dict[str, Any]
+    # The problem, or a function that reads it when it is first needed; None if the file does not hold it.
+    _problem: Problem | Callable[[], Problem] | None
+
+    @property
+    def problem(self) -> Problem:
+        if self._problem is None:
+            raise InputError(
+                "this solution was solved from Python functions, which a file cannot hold; "
+                "open it with jumpnet.load(path, problem=...)"
+            )
+        return self._problem() if callable(self._problem) else self._problem
+
+    @property
+    def has_problem(self) -> bool:
+        return self._problem is not None
+
+    @property
+    def size(self) -> int:
+        """The number of nonzero weights."""
+        return self.network.size
+
+    def __call__(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+        return self._at(t, x, parameters, outside, 0)
+
+    def gradient(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+        """The derivatives in each coordinate and then in each parameter, on the last axis."""
+        return self._at(t, x, parameters, outside, 1)[..., 1:]
+
+    def time_derivative(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+        self._require_smooth("time derivative", outside)
+        if self.domain.times[0] == self.domain.times[1]:
+            raise InputError("the region is one time slice, so the network knows nothing of the time derivative")
+        return self._at(t, x, parameters, outside, 1)[..., 0][()]
+
+    def hessian(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+        """The second derivatives in the coordinates and the parameters, on the last two axes."""
+        self._require_smooth("second derivative", outside)
+        return self._at(t, x, parameters, outside, 2)[..., 1:, 1:]
+
+    def _require_smooth(self, what: str, outside: str) -> None:
+        if self.run["method"] == "construct":
+            raise InputError(f"a constructed network is piecewise linear, with steep gates in t, so it has no useful {what}")
+        if outside == "estimate":
+            raise InputError(f'outside="estimate" gives values and gradients, but no {what}')
+
+    def _at(self, t: Any, x: Any, parameters: Any, outside: str, order: int) -> Any:
+        points, shape = as_points(self.domain, t, x, parameters)
+        values = self.at_points(points, order, outside)
+        return values.reshape(shape + values.shape[1:])[()]
+
+    def at_points(self, points: Any, order: int = 0, outside: str = "refuse") -> Any:
+        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters)."""
+        if outside not in _OUTSIDE:
+            raise InputError(f"outside must be one of {', '.join(_OUTSIDE)}, not {outside!r}")
+        if isinstance(points, jax.core.Tracer):
+            return self._traced(points, order, outside)
+        rows = np.flatnonzero(self.domain.outside(points))
+        for row in rows[~np.isfinite(points[rows]).all(1) | (outside == "refuse")][:1]:
+            hint = "; nothing is known there (see the option outside)" if np.isfinite(points[row]).all() else ""
+            raise InputError(f"row {row + 1} is outside the region: {self.domain.why_outside(points[row])}{hint}")
+        values = evaluate(self.network, points, order)
+        if outside == "estimate" and len(rows):
+            from ._estimate import estimate
+
+            d, certificate = self.domain.dimension, self.certificate
+            inputs = points[rows, 0], points[rows, 1 : 1 + d], points[rows, 1 + d :] if self.domain.parameters else None
+            allowed = min(certificate.absolute_bound, certificate.tolerance.allows(np.nan_to_num(certificate.norm)) or np.inf)
+            try:
+                result = estimate(self.problem, *inputs, tol=1e-3, abs_tol=allowed if allowed < np.inf else None, gradient=bool(order))
+            except InputError as error:
+                raise InputError(f"among the rows outside the region, {error}") from None
+            values[rows] = np.column_stack([np.nan * rows, result.gradient]) if order else result.value
+        if order:
+            # Along a column in which the region has no width, the network has learnt nothing.
+            flat = np.ptp(self.domain.box, axis=0) == 0
+            known = np.isin(np.arange(len(points)), rows) & (outside == "estimate")
+            values[np.ix_(~known, flat)] = np.nan
+            values[..., flat & (order == 2)] = np.nan
+        return values
+
+    def _traced(self, points: Any, order: int, outside: str) -> Any:
+        if outside == "estimate":
+            raise InputError('outside="estimate" cannot be used inside JAX transformations')
+        low, high = self.domain.padded_box
+
+        def value(point: Any) -> Any:
+            is_known = ((point >= low) & (point <= high)).all() | (outside == "extrapolate")
+            return self.network.apply(point[None])[0] * jnp.where(is_known, 1, jnp.nan)
+
+        with jax.default_matmul_precision("highest"):
+            return jax.vmap((value, jax.grad(value), jax.hessian(value))[order])(points)
+
+    def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
+        """A new certificate, from fresh randomness unless a seed is given."""
+        from ._certify import certify_measured, measured
+
+        return certify_measured(self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget)
+
+    def summary(self) -> dict[str, Any]:
+        """The facts that `jumpnet info --json` prints."""
+        domain, run = self.domain, {key: value for key, value in self.run.items() if key != "history"}
+        inputs = {"dimension": domain.dimension, "horizon": domain.horizon, "names": domain.names}
+        inputs |= {"parameters": domain.parameters, "region": domain.describe(), "network": self.network.describe()}
+        return self.certificate.as_dict() | run | {"size": self.size} | inputs
+
+    def save(self, path: str | Path) -> None:
+        """Write one self-contained file, atomically."""
+        source = self.problem.file if self.has_problem else None
+        stored.save(path, stored.Contents(self.network, self.domain, self.certificate, self.run, source))
+
+    def export(self, path: str | Path) -> None:
+        """Write an ONNX model, with the region and the certificate in its metadata. Needs the `onnx` extra."""
+        from ._files.onnx import export
+
+        export(path, self.network, self.domain, self.certificate)
+
+    def report(self, path: str | Path) -> None:
+        """Write one self-contained HTML page."""
+        from ._report import write_report
+
+        write_report(self, path)
+
+    def flatten(self) -> Any:
+        """A constructed network in the paper's plain form: a `jumpnet.relu.Network` of (t, x)."""
+        if not hasattr(self.network, "flatten"):
+            raise InputError('only a network from method="construct" is a plain ReLU network')
+        return self.network.flatten()
+
+    def __str__(self) -> str:
+        lines = [
+            f"network         {self.run['method']}, {self.size:,} weights: {self.network.describe()}",
+            f"region          {self.domain.describe()}",
+        ]
+        return "\n".join([*lines, str(self.certificate)])
+
+    def __repr__(self) -> str:
+        facts = f"method={self.run['method']!r}, dimension={self.domain.dimension}, size={self.size}"
+        return f"Solution({facts}, met={self.certificate.met}, relative_bound={self.certificate.relative_bound:.2e})"
+
+
+def load(path: str | Path, *, problem: Problem | None = None) -> Solution:
+    """Open a solution file. No code in it is run.
+
+    A solution from a problem file carries that problem. One from Python functions evaluates without them, and needs
+    `problem` only to be certified again or compared with Monte Carlo.
+    """
+    network, domain, certificate, run, source = stored.load(path)
+    if problem is not None and (problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any()):
+        raise InputError(f"the problem's inputs or region are not those of {path}")
+    return Solution(network, domain, certificate, run, problem or (source and stored.reader(source)))

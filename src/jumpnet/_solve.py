@@ -1,0 +1,227 @@
+"""The loop: improve the network, read its error, certify when the reading says that it will pass, and stop."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from ._certify import measured, new_certifier
+from ._construct.builder import Builder
+from ._devices import Clock, capacity
+from ._errors import Halt, InputError, Interrupted, ToleranceError, suggestion
+from ._estimation.certificate import Certificate
+from ._estimation.certifier import Reading
+from ._estimation.tolerance import Tolerance, check_positive, check_seed
+from ._evaluation import Network
+from ._files.checkpoint import Checkpoint, Saved
+from ._fit.labels import FirstGuess
+from ._fit.trainer import Trainer
+from ._paths.model import build
+from ._paths.simulator import NotFiniteError
+from ._problem import Problem
+from ._solution import Solution
+from ._tracing import Program
+
+# The share of the budget that is kept for the last certificate.
+_RESERVE = 0.12
+
+
+class Progress(NamedTuple):
+    """`error` is the latest relative error read on validation points, or None before the first."""
+
+    stage: str
+    seconds: float
+    error: float | None
+
+
+class _Method(Protocol):
+    """A way to get ever better networks. `work` is the modelled cost so far."""
+
+    network: Any
+    work: float
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def growth(self, shortfall: float) -> float: ...
+
+    def seconds(self, growth: float) -> float: ...
+
+    def advance(self, growth: float | None, reading: Reading | None, clock: Clock) -> Iterator[None]: ...
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]: ...
+
+    def restore(self, network: Any, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None: ...
+
+
+def solve(
+    problem: Problem,
+    *,
+    method: str = "fit",
+    tol: float | None = None,
+    abs_tol: float | None = None,
+    budget: float = 600,
+    seed: int = 0,
+    checkpoint: str | Path | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """A network for the problem's whole region, whose error is within the tolerance with 95% confidence.
+
+    `method` is "fit", which trains a small network, or "construct", which builds the paper's ReLU network. `tol`
+    (default 1e-2) is relative; given `abs_tol` too, either is enough. If the tolerance is not met in `budget`
+    seconds, `ToleranceError` carries the best solution. With a `checkpoint` folder, the same call resumes.
+    """
+    if method not in ("fit", "construct"):
+        raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")
+    if problem.region is None:
+        raise InputError("region: is required by solve, to say where the network must be right")
+    check_positive("the budget", budget)
+    check_seed(seed)
+    run = _Run(problem, method, Tolerance.of(tol, abs_tol, 1e-2), Clock(budget), seed, checkpoint, progress)
+    try:
+        certificate, cause = run.until_met(), "the budget ran out"
+    except Halt as halt:
+        cause, certificate = str(halt), run.give_up(str(halt))
+    except KeyboardInterrupt:
+        if run.method.network is None or jax.process_count() > 1:
+            raise
+        raise Interrupted(run.solution(run.give_up("interrupted before the tolerance was met"))) from None
+    solution = run.solution(certificate)
+    if not certificate.met:
+        bound = f"the relative error is at most {certificate.relative_bound:.2g}"
+        raise ToleranceError(f"the tolerance {run.tolerance} was missed: {cause}; {bound}", solution)
+    return solution
+
+
+def _fingerprint(problem: Problem, method: str) -> str:
+    model, domain = build(problem, np.float64), problem.domain
+    programs = [leaf for leaf in jax.tree.leaves(model, lambda node: isinstance(node, Program)) if isinstance(leaf, Program)]
+    structure = method, domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
+    digest = hashlib.sha256(repr((structure, [program.text() for program in programs])).encode())
+    for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon):
+        # Single precision, since derived constants may differ in their last bits from one machine to the next.
+        digest.update(np.asarray(array).astype(np.float32).tobytes())
+    return digest.hexdigest()
+
+
+class _Run:
+    def __init__(
+        self,
+        problem: Problem,
+        method: str,
+        tolerance: Tolerance,
+        clock: Clock,
+        seed: int,
+        folder: str | Path | None,
+        progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.problem, self.tolerance, self.clock, self._progress = problem, tolerance, clock, progress
+        self.checkpoint = Checkpoint(folder, _fingerprint(problem, method)) if folder is not None else None
+        saved = self.checkpoint.load() if self.checkpoint else None
+        # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
+        self.facts: dict[str, Any] = saved.facts if saved else {"starts": 0, "looks": 0, "history": [], "seconds": 0}
+        self.facts["starts"] += 1
+        self._earlier_seconds, self._about = self.facts["seconds"], {"method": method, "seed": int(seed)}
+        self.best: Network | None = saved.best if saved else None
+        self.reading: Reading | None = None
+        self._report("compiling")
+        self.rng, training = np.random.default_rng([self.facts["starts"], seed, 2]).spawn(2)
+        if method == "construct":
+            Builder.check(problem)
+        guess = FirstGuess.of(problem, self.rng) if problem.is_semilinear else None
+        self.certifier = new_certifier(problem, tolerance, self.rng, guess)
+        self.method: _Method = Trainer(self.certifier, training, guess) if method == "fit" else Builder(self.certifier, training)
+        if saved:
+            self.method.restore(saved.network, self.facts["method"], saved.arrays)
+
+    def _report(self, stage: str) -> None:
+        seconds = self.clock.elapsed()
+        if self._progress:
+            self._progress(Progress(stage, seconds, self.reading and self.reading.error / (self.reading.norm or 1)))
+
+    def _save(self, now: bool = True) -> None:
+        if self.checkpoint and (now or self.checkpoint.is_due):
+            self.facts["method"], arrays = self.method.state()
+            self.facts["seconds"] = self._earlier_seconds + self.clock.elapsed()
+            self.checkpoint.save(Saved(self.facts, arrays, self.method.network, self.best))
+
+    @property
+    def _share(self) -> float:
+        """The part of the allowed failure rate that the next attempt spends. The parts sum to one."""
+        return 1 / (self.facts["looks"] + 1) / (self.facts["looks"] + 2)
+
+    def _read(self, network: Network, work: float, clock: Clock) -> Reading:
+        return self.certifier.read(measured(self.problem, network), self.rng, self._share, work, clock)
+
+    def _consider(self, work: float, clock: Clock) -> Reading:
+        """Read the method's network, and keep it unless it is clearly worse than the best."""
+        self._report("measuring")
+        network, earlier = self.method.network, self.reading
+        try:
+            reading = self._read(network, work, clock)
+            if self.best is not None and self.best is not network:
+                earlier = earlier or self._read(self.best, work, clock)
+                if not reading.error <= earlier.forecast:
+                    network, reading = self.best, self._read(self.best, work, clock)
+        except NotFiniteError:
+            if not self.problem.is_semilinear:
+                raise
+            reading = Reading(math.inf, math.inf, math.inf, 1)
+        if self.problem.is_semilinear and not reading.error < (math.inf if earlier is None else 10 * reading.norm):
+            raise Halt("the iteration for the source diverged, or df/du is too large for any bound on the error")
+        self.best, self.reading = network, reading
+        seconds = self._earlier_seconds + self.clock.elapsed()
+        self.facts["history"].append([seconds, reading.error / (reading.norm or 1), reading.forecast / (reading.norm or 1)])
+        return reading
+
+    def _certify(self) -> Certificate:
+        assert self.best is not None
+        share, self.facts["looks"] = self._share, self.facts["looks"] + 1
+        self._save()
+        self._report("certifying")
+        return self.certifier.certify(measured(self.problem, self.best), self.rng, share)
+
+    def until_met(self) -> Certificate:
+        growth: float | None = 1
+        while True:
+            reserve = max(_RESERVE * self.clock.budget, min(2 * self.certifier.work / self.certifier.speed, self.clock.budget / 3))
+            if self.reading is not None or self.best is None or self.method.is_busy:
+                for _ in self.method.advance(growth, self.reading, Clock(self.clock.left() - reserve)):
+                    self._report("training" if self._about["method"] == "fit" else "building")
+                    self._save(now=False)
+                self._save()
+            is_last = growth is None or self.clock.left() < 1.3 * reserve
+            # A certificate may cost a few times the work behind it; past that, more work on the network is the better buy.
+            reading = self._consider(math.inf if is_last else max(3 * self.method.work, 1.5e9 * capacity()), self.clock)
+            target = self.tolerance.allows(reading.norm)
+            if is_last or reading.forecast <= target:
+                certificate = self._certify()
+                if certificate.met or is_last or self.clock.left() < reserve:
+                    return certificate
+            if not target:
+                raise Halt("u is zero on every path, so no relative tolerance can be met")
+            shortfall, left = max(reading.forecast / target, 1), self.clock.left() - reserve
+            growth = self.method.growth(shortfall)
+            # Time for little more than the next round, or a tolerance that no run of this length could reach,
+            # is best spent on one long round.
+            if 2.5 * self.method.seconds(growth) > left or self.method.seconds(min(reading.error / target, 1e9) ** 0.9) > 20 * left:
+                growth = None
+
+    def give_up(self, note: str) -> Certificate:
+        """A quick certificate of the best network so far, which is never marked as met."""
+        try:
+            self._consider(0, self.clock)
+            certificate = self._certify()
+        except (Halt, NotFiniteError, KeyboardInterrupt):
+            return Certificate.unknown(self.tolerance, note)
+        return replace(certificate, met=False, notes=(*certificate.notes, note))
+
+    def solution(self, certificate: Certificate) -> Solution:
+        facts = {"seconds": self.clock.elapsed(), "devices": jax.device_count(), "resumed": self.facts["starts"] > 1}
+        run = self._about | facts | {"history": self.facts["history"]}
+        return Solution(self.best or self.method.network, self.problem.domain, certificate, run, self.problem)

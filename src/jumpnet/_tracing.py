@@ -1,0 +1,209 @@
+"""Functions as data: the only place that reads jaxprs, whose interface is not stable.
+
+A `Program` is a flat list of JAX primitives with its numbers lifted out as pytree leaves. Two functions that
+differ only in their numbers are the same static argument to `jax.jit`, so they share one compilation. The
+list also says what a function depends on, and how, without probing its values.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.custom_batching import sequential_vmap
+from jax.extend.core import Literal
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat", "checkpoint"}
+# On a CPU, a batch of these waits for the thread pool from inside it, and two at once deadlock.
+_FACTORISATIONS = {"eigh", "eig", "cholesky", "lu", "qr", "geqrf", "svd", "triangular_solve"}
+
+# Every output entry is a copy of one input entry.
+REARRANGING = {
+    *("broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate", "stack", "unstack", "transpose", "rev"),
+    *("pad", "split", "tile", "copy", "gather", "dynamic_slice", "dynamic_update_slice", "scatter"),
+}
+SMOOTH = {
+    *("exp", "exp2", "expm1", "log", "log1p", "sqrt", "rsqrt", "cbrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "erf", "erfc", "logistic", "square", "integer_pow", "pow"),
+}
+_LINEAR = REARRANGING | {"add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "convert_element_type"}
+_COMPARING = {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "sign", "floor", "ceil", "round"}
+_KINKED = {"max", "min", "abs", "clamp"}
+_ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
+_CONTINUOUS = (
+    _LINEAR | SMOOTH | _KINKED | {"mul", "div", "dot_general", "reduce_max", "reduce_min", "reduce_prod", "select_n"}
+) | {"sort", "cumprod", "cummax", "cummin"}
+
+
+class Step(NamedTuple):
+    """One primitive. Its inputs and outputs are numbered slots."""
+
+    primitive: Any
+    settings: tuple[tuple[str, Any], ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    shape: tuple[int, ...]
+    is_float: bool
+
+    @property
+    def name(self) -> str:
+        return self.primitive.name
+
+    def bind(self, *values: Any) -> list[Any]:
+        function = functools.partial(self.primitive.bind, **dict(self.settings))
+        result = (sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
+        return result if self.primitive.multiple_results else [result]
+
+
+@dataclass(frozen=True)
+class _Code:
+    arguments: tuple[tuple[str, int], ...]
+    constants: tuple[int, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    tree: Any
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.arguments, self.steps, self.outputs, self.shapes))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A traced function of named arrays. Arguments that it does not use may be passed or left out."""
+
+    constants: tuple[Any, ...]
+    code: _Code = field(metadata={"static": True})
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return self.run(Step.bind, arguments)
+
+    def run(self, apply: Callable[..., Sequence[Any]], arguments: dict[str, Any]) -> Any:
+        """Interpret the program, with `apply(step, *inputs)` giving each step's outputs."""
+        slots = dict(zip(self.code.constants, self.constants, strict=True))
+        slots.update((slot, arguments[name]) for name, slot in self.code.arguments)
+        for step in self.code.steps:
+            slots.update(zip(step.outputs, apply(step, *(slots[i] for i in step.inputs)), strict=True))
+        return jax.tree.unflatten(self.code.tree, [slots[i] for i in self.code.outputs])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.code.shapes[0]
+
+    @property
+    def uses(self) -> frozenset[str]:
+        """The arguments that the result depends on."""
+        return frozenset(name for name, _ in self.code.arguments)
+
+    def text(self) -> str:
+        """The structure, without the numbers, in a form that is the same in every process."""
+        return repr((self.code.arguments, [(s.name, s.settings, s.inputs, s.shape) for s in self.code.steps]))
+
+    def _reached(self, name: str) -> list[Step]:
+        slots, steps = {slot for key, slot in self.code.arguments if key == name}, []
+        for step in self.code.steps:
+            if slots.intersection(step.inputs):
+                slots.update(step.outputs)
+                steps.append(step)
+        return steps
+
+    def is_continuous(self, name: str) -> bool:
+        """False if the argument reaches a comparison, a rounding or any primitive not known to be continuous."""
+        return all(step.name in _CONTINUOUS and step.is_float for step in self._reached(name))
+
+    def is_elementwise(self, name: str) -> bool:
+        """Whether entry i of a vector result sees only entry i of the argument, or the argument as one number."""
+        return all(
+            (step.name in _ELEMENTWISE or step.name == "broadcast_in_dim") and step.shape in ((), self.shape)
+            for step in self._reached(name)
+        )
+
+    def degree(self, name: str, *, of_exponential: bool = False) -> float:
+        """The degree of the result, or of its exponential, as a polynomial in the argument; inf if it is none."""
+        degrees = {slot: 1.0 for key, slot in self.code.arguments if key == name}
+        exponentials: dict[int, float] = {}
+        for step in self._reached(name):
+            inputs = [degrees.get(slot, 0.0) for slot in step.inputs]
+            degrees.update(dict.fromkeys(step.outputs, _degree(step, inputs) if step.is_float else math.inf))
+            if step.name in ("log", "log1p"):
+                exponentials[step.outputs[0]] = inputs[0]
+            elif step.name in REARRANGING:
+                largest = max(exponentials.get(slot, math.inf) for slot in step.inputs if slot in degrees)
+                exponentials.update(dict.fromkeys(step.outputs, largest))
+        [slot] = self.code.outputs
+        if slot not in degrees:
+            return 0
+        return exponentials.get(slot, math.inf) if of_exponential else degrees[slot]
+
+
+def _degree(step: Step, inputs: list[float]) -> float:
+    if step.name in _LINEAR or step.name == "select_n":
+        return max(inputs)
+    if step.name in ("mul", "dot_general"):
+        return sum(inputs)
+    if step.name == "div" and inputs[1] == 0:
+        return inputs[0]
+    power = 2 if step.name == "square" else dict(step.settings)["y"] if step.name == "integer_pow" else 0
+    return power * inputs[0] if power > 0 else math.inf
+
+
+def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtype: Any) -> Program:
+    """Trace `function(**arguments)`, for float arguments of the given shapes."""
+    specs = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
+    with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
+        flat = jax.make_jaxpr(lambda *values: function(**dict(zip(shapes, values, strict=True))), return_shape=True)
+        closed, result = flat(*specs)
+    constants: dict[int, np.ndarray] = {}
+    steps: list[Step] = []
+    slots = iter(range(len(shapes), 1 << 62))
+
+    def constant(value: Any, variable: Any) -> int:
+        constants[slot := next(slots)] = np.asarray(value, variable.aval.dtype)
+        return slot
+
+    def inline(jaxpr: Any, values: Sequence[Any], inputs: Sequence[int]) -> list[int]:
+        known = {variable: constant(value, variable) for variable, value in zip(jaxpr.constvars, values, strict=True)}
+        known.update(zip(jaxpr.invars, inputs, strict=True))
+
+        def read(variables: Sequence[Any]) -> list[int]:
+            return [constant(v.val, v) if isinstance(v, Literal) else known[v] for v in variables]
+
+        for equation in jaxpr.eqns:
+            name, aval = equation.primitive.name, equation.outvars[0].aval if equation.outvars else None
+            if name in _CALLS:
+                inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+                outputs = inline(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), read(equation.invars))
+            elif aval is None:
+                continue
+            else:
+                outputs, settings = [next(slots) for _ in equation.outvars], tuple(equation.params.items())
+                arguments, is_float = tuple(read(equation.invars)), np.issubdtype(aval.dtype, np.floating)
+                steps.append(Step(equation.primitive, settings, arguments, tuple(outputs), aval.shape, is_float))
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return read(jaxpr.outvars)
+
+    outputs = inline(closed.jaxpr, closed.consts, range(len(shapes)))
+    live, kept = set(outputs), []
+    for step in reversed(steps):
+        if live.intersection(step.outputs):
+            live.update(step.inputs)
+            kept.append(step)
+    used = tuple(slot for slot in constants if slot in live)
+    leaves, tree = jax.tree.flatten(result)
+    arguments = tuple((name, slot) for slot, name in enumerate(shapes) if slot in live)
+    code = _Code(arguments, used, tuple(kept[::-1]), tuple(outputs), tuple(leaf.shape for leaf in leaves), tree)
+    return Program(tuple(constants[slot] for slot in used), code)
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy for plain numbers, so that constants fold in double precision and compile nothing; else JAX."""
+    return jax.numpy if any(isinstance(value, jax.core.Tracer) for value in values) else np
