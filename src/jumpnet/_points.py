@@ -80,3 +80,16 @@ def as_points(domain: Domain, t: Any, x: Any, parameters: Any) -> tuple[Any, tup
         parts = [t[..., None], xp.broadcast_to(x, (*shape, d)), *(value[..., None] for value in extra)]
         points = xp.concatenate([xp.broadcast_to(part, (*shape, part.shape[-1])) for part in parts], -1)
     return points.reshape(-1, points.shape[-1]), shape
+
+
+def parse_point(text: str, domain: Domain) -> np.ndarray:
+    """One row, from "t,x1,...,xd". A single x stands for every coordinate."""
+    if domain.parameters:
+        raise InputError(f"--at gives t and x alone; fix {', '.join(domain.parameters)} with --set, or use --points")
+    try:
+        t, *x = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"--at takes numbers with commas between them, not {text!r:.60}") from None
+    if len(x) not in (1, domain.dimension):
+        raise InputError(f"--at takes t and then one number or {domain.dimension}, not {len(x)}")
+    return np.r_[t, np.broadcast_to(x, domain.dimension)][None]

@@ -12,6 +12,7 @@ import numpy as np
 
 from ._certify import measured, new_certifier
 from ._construct.builder import Builder
+from ._construct.data import check_supported
 from ._devices import Clock, capacity
 from ._errors import Halt, InputError, Interrupted, ToleranceError, suggestion
 from ._estimation.certificate import Certificate
@@ -40,10 +41,15 @@ class Progress(NamedTuple):
 
 
 class _Method(Protocol):
-    """A way to get ever better networks. `work` is the modelled cost so far."""
+    """A way to get ever better networks. `work` is the modelled cost so far.
+
+    `advance` makes the next one. It yields whenever its state can be saved: the absolute misfit of training, or None.
+    """
 
     network: Any
-    work: float
+
+    @property
+    def work(self) -> float: ...
 
     @property
     def is_busy(self) -> bool: ...
@@ -52,7 +58,7 @@ class _Method(Protocol):
 
     def seconds(self, growth: float) -> float: ...
 
-    def advance(self, growth: float | None, reading: Reading | None, clock: Clock) -> Iterator[None]: ...
+    def advance(self, growth: float | None, reading: Reading | None, clock: Clock) -> Iterator[float | None]: ...
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]: ...
 
@@ -124,7 +130,7 @@ class _Run:
         self.checkpoint = Checkpoint(folder, _fingerprint(problem, method)) if folder is not None else None
         saved = self.checkpoint.load() if self.checkpoint else None
         # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
-        self.facts: dict[str, Any] = saved.facts if saved else {"starts": 0, "looks": 0, "history": [], "seconds": 0}
+        self.facts: dict[str, Any] = saved.facts if saved else {"starts": 0, "looks": 0, "history": [], "losses": [], "seconds": 0}
         self.facts["starts"] += 1
         self._earlier_seconds, self._about = self.facts["seconds"], {"method": method, "seed": int(seed)}
         self.best: Network | None = saved.best if saved else None
@@ -132,7 +138,7 @@ class _Run:
         self._report("compiling")
         self.rng, training = np.random.default_rng([self.facts["starts"], seed, 2]).spawn(2)
         if method == "construct":
-            Builder.check(problem)
+            check_supported(problem, build(problem, np.float64))
         guess = FirstGuess.of(problem, self.rng) if problem.is_semilinear else None
         self.certifier = new_certifier(problem, tolerance, self.rng, guess)
         self.method: _Method = Trainer(self.certifier, training, guess) if method == "fit" else Builder(self.certifier, training)
@@ -176,7 +182,8 @@ class _Run:
             raise Halt("the iteration for the source diverged, or df/du is too large for any bound on the error")
         self.best, self.reading = network, reading
         seconds = self._earlier_seconds + self.clock.elapsed()
-        self.facts["history"].append([seconds, reading.error / (reading.norm or 1), reading.forecast / (reading.norm or 1)])
+        if math.isfinite(reading.forecast):
+            self.facts["history"].append([seconds, *(value / (reading.norm or 1) for value in reading[:2])])
         return reading
 
     def _certify(self) -> Certificate:
@@ -186,31 +193,41 @@ class _Run:
         self._report("certifying")
         return self.certifier.certify(measured(self.problem, self.best), self.rng, share)
 
+    def _advance(self, growth: float | None, seconds: float) -> None:
+        losses, norm = self.facts["losses"], self.certifier.pilot.norm or 1
+        for misfit in self.method.advance(growth, self.reading, Clock(seconds)):
+            self._report("training" if self._about["method"] == "fit" else "building")
+            now = self._earlier_seconds + self.clock.elapsed()
+            if misfit is not None and (not losses or now > 1.01 * losses[-1][0]):
+                losses.append([now, misfit / norm])
+            self._save(now=False)
+        self._save()
+
+    def _spare(self) -> float:
+        """The time left, beyond what the last certificate needs."""
+        planned = min(2 * self.certifier.work / self.certifier.speed, self.clock.budget / 3)
+        return self.clock.left() - max(_RESERVE * self.clock.budget, planned)
+
     def until_met(self) -> Certificate:
-        growth: float | None = 1
+        if self.best is None or self.method.is_busy:
+            self._advance(1, self._spare())
         while True:
-            reserve = max(_RESERVE * self.clock.budget, min(2 * self.certifier.work / self.certifier.speed, self.clock.budget / 3))
-            if self.reading is not None or self.best is None or self.method.is_busy:
-                for _ in self.method.advance(growth, self.reading, Clock(self.clock.left() - reserve)):
-                    self._report("training" if self._about["method"] == "fit" else "building")
-                    self._save(now=False)
-                self._save()
-            is_last = growth is None or self.clock.left() < 1.3 * reserve
-            # A certificate may cost a few times the work behind it; past that, more work on the network is the better buy.
+            is_last = self._spare() < 0.04 * self.clock.budget
+            # A certificate may cost a few times the work behind it; past that, a better network is the better buy.
             reading = self._consider(math.inf if is_last else max(3 * self.method.work, 1.5e9 * capacity()), self.clock)
             target = self.tolerance.allows(reading.norm)
             if is_last or reading.forecast <= target:
                 certificate = self._certify()
-                if certificate.met or is_last or self.clock.left() < reserve:
+                if certificate.met or is_last or self._spare() < 0:
                     return certificate
             if not target:
                 raise Halt("u is zero on every path, so no relative tolerance can be met")
-            shortfall, left = max(reading.forecast / target, 1), self.clock.left() - reserve
-            growth = self.method.growth(shortfall)
+            growth, spare = self.method.growth(max(reading.forecast / target, 1)), self._spare()
             # Time for little more than the next round, or a tolerance that no run of this length could reach,
             # is best spent on one long round.
-            if 2.5 * self.method.seconds(growth) > left or self.method.seconds(min(reading.error / target, 1e9) ** 0.9) > 20 * left:
-                growth = None
+            is_hopeless = self.method.seconds(min(reading.error / target, 1e9) ** 0.9) > 10 * spare
+            if spare > 0.04 * self.clock.budget:
+                self._advance(None if is_hopeless or 2.5 * self.method.seconds(growth) > spare else growth, spare)
 
     def give_up(self, note: str) -> Certificate:
         """A quick certificate of the best network so far, which is never marked as met."""
@@ -223,5 +240,5 @@ class _Run:
 
     def solution(self, certificate: Certificate) -> Solution:
         facts = {"seconds": self.clock.elapsed(), "devices": jax.device_count(), "resumed": self.facts["starts"] > 1}
-        run = self._about | facts | {"history": self.facts["history"]}
+        run = self._about | facts | {name: self.facts[name] for name in ("history", "losses")}
         return Solution(self.best or self.method.network, self.problem.domain, certificate, run, self.problem)

@@ -8,7 +8,7 @@ list also says what a function depends on, and how, without probing its values.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -115,6 +115,20 @@ class Program:
                 slots.update(step.outputs)
                 steps.append(step)
         return steps
+
+    def split(self, name: str) -> tuple["Program", "Program"]:
+        """The part that does not need this argument, which gives a tuple, and the rest, which takes it as "0", "1"..."""
+        code, late = self.code, self._reached(name)
+        early = tuple(step for step in code.steps if step not in late)
+        others = {slot for key, slot in code.arguments if key != name}
+        for step in early:
+            others.update(step.outputs if others.intersection(step.inputs) else ())
+        border = tuple(sorted(others & {*code.outputs, *(slot for step in late for slot in step.inputs)}))
+        first = replace(code, steps=early, outputs=border, tree=jax.tree.structure(border))
+        first = replace(first, arguments=tuple(item for item in code.arguments if item[0] != name))
+        arguments = (*(item for item in code.arguments if item[0] == name), *((str(i), s) for i, s in enumerate(border)))
+        steps = tuple(step for step in code.steps if not others.intersection(step.outputs))
+        return Program(self.constants, first), Program(self.constants, replace(code, arguments=arguments, steps=steps))
 
     def is_continuous(self, name: str) -> bool:
         """False if the argument reaches a comparison, a rounding or any primitive not known to be continuous."""

@@ -32,26 +32,34 @@ class SquaredError:
         self.squares = weights * mean**2 - self.variances
 
     @property
-    def estimate(self) -> float:
+    def _mean(self) -> float:
         return max(float(self.errors.mean()), 0)
+
+    @property
+    def estimate(self) -> float:
+        """The mean, given that it is not negative: noise can make the sample's mean so, and an error of 0 would mislead."""
+        mean, noise = float(self.errors.mean()), float(self.errors.std()) / len(self.errors) ** 0.5
+        if not 0 < noise < np.inf:
+            return self._mean
+        return mean + noise * (2 / np.pi) ** 0.5 / float(special.erfcx(-mean / noise / 2**0.5))
 
     @property
     def norm(self) -> float:
         """The root mean square of u."""
         return max(float(self.squares.mean()), 0) ** 0.5
 
-    def bound(self, share: float, count: int | None = None) -> float:
-        return self.estimate + margin(self.errors, share, count)
+    def bound(self, share: float) -> float:
+        return self._mean + margin(self.errors, share)
 
     def lower_bound(self) -> float:
-        return max(self.estimate - 2 * float(self.errors.std()) / len(self.errors) ** 0.5, 0)
+        return max(self._mean - 2 * float(self.errors.std()) / len(self.errors) ** 0.5, 0)
 
-    def relative_bound(self, share: float, count: int | None = None) -> float:
+    def relative_bound(self, share: float) -> float:
         """A bound on the squared error over the mean of u^2, which allows for the noise in both."""
         if not self.norm > 0:
             return np.inf
-        ratio = self.estimate / self.norm**2
-        return ratio + margin(self.errors - ratio * self.squares, share, count) / self.norm**2
+        ratio = self._mean / self.norm**2
+        return ratio + margin(self.errors - ratio * self.squares, share) / self.norm**2
 
     def is_dominated(self, floor: float) -> bool:
         """Whether one sample outweighs all the others, and an error of `floor` everywhere."""

@@ -1,6 +1,7 @@
 """Measuring a callable's error: cheap readings that steer, and certificates from fresh randomness."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from .._devices import Clock, capacity
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .._paths.simulator import power_of_two
-from .bounds import REPLICATES, SquaredError
+from .bounds import REPLICATES, SquaredError, margin
 from .certificate import Certificate
 from .labels import Draw, Ladder, StepBias
 from .pilot import Pilot
@@ -104,7 +105,8 @@ class Certifier:
     ) -> Reading:
         """Estimate the error, and plan a certificate that costs at most `most` work and fits in the clock's time.
 
-        Paths are added until the forecast meets the tolerance (unless `tight`) or is close to the error itself.
+        Paths are added until the forecast is close to the error itself or, unless `tight`, until it is clear
+        whether the tolerance is met.
         """
         values, solution, cost = network
         self._network_cost = cost
@@ -124,11 +126,12 @@ class Certifier:
             point_work = sum(map(self._point_work, self._parts))
             cheap = min(max(0.2e9 * capacity(), min(work, 8e9 * capacity()) / 8) / point_work, 2**23 / self.region.domain.dimension)
             self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
-            bounds = [math.sqrt(error.bound(self._share(share) / 3, self._count)) for error in errors]
+            bounds = [math.sqrt(e.estimate + margin(e.errors, self._share(share) / 2, self._count)) for e in errors]
             forecast = sum(bounds) + sum(biases) + self.pilot.rounding
             noises = [math.sqrt(error.variances.mean()) for error in errors]
             worst = int(np.argmax(noises))
-            is_close = sum(bounds) <= (1.2 if self._error <= 1.3 * target or tight else 1.4) * self._error
+            least = sum(math.sqrt(error.lower_bound()) for error in errors)
+            is_close = least > 1.2 * target > 0 or (least >= 0.6 * self._error and sum(bounds) <= 1.2 * self._error)
             is_clear = noises[worst] <= 0.5 * self._error or noises[worst] <= self.pilot.rounding
             if forecast <= 0.95 * target or is_close or is_clear or (room := work / self.work) < 2:
                 return Reading(self._error, forecast, sum(noises), norm)
@@ -175,6 +178,16 @@ class Certifier:
         gradient = self._gradient_error(values, rng, solution)
         paths = REPLICATES * self._parts[0].paths
         return Certificate(met, *figures, *gradient, self.tolerance, self._count, paths, tuple(notes))
+
+    def by_time(self, network: Measured, rng: np.random.Generator, edges: np.ndarray) -> list[SquaredError]:
+        """The squared error in each band of t, on labels as fine as the last `read` planned."""
+        part, errors, count = self._parts[0], [], _POINTS // 8
+        for low, high in itertools.pairwise(edges):
+            points, weights = self.region.draw(rng, count)
+            points[:, 0] = rng.uniform(low, high, count)
+            labels = part.bias.ladder.draw(rng, points[:, None], REPLICATES, part.paths, network.solution).mean[..., 0]
+            errors.append(SquaredError(network.values(points), labels, weights))
+        return errors
 
     def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float) -> str | None:
         if not math.isfinite(bound):

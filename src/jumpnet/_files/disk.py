@@ -57,3 +57,8 @@ def replacing(path: str | Path) -> Iterator[Path]:
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def make_folder(path: str | Path) -> None:
+    with _naming("make the folder", path):
+        Path(path).mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from .._laws import LAWS, Law
 from .._problem import RESERVED, Jump, Problem, Source, about, check_names, coordinate_names
 from .._region import Region
 from .disk import read_text
-from .tables import read_numbers
 
 
 class _Table(pydantic.BaseModel, extra="forbid", strict=True):
@@ -59,14 +58,22 @@ class _File(_Table):
 
 _SECTIONS: dict[str, type[_Table]] = {"": _File, "process": _Process, "jumps": _Jump, "equation": _Equation}
 Lookup = Callable[[str], Any]
+Read = Callable[[str, Sequence[str]], np.ndarray]
 
 
 def load_problem(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Problem:
     """Read a problem file. `overrides` replace definitions, or fix parameters, by numbers or expressions."""
-    return parse_problem(read_text(path), overrides, lambda name: read_numbers(Path(path).parent / name))
+
+    def read(name: str, names: Sequence[str]) -> np.ndarray:
+        # Most problems name no file, and need not wait for the table library.
+        from .matrices import read_numbers
+
+        return read_numbers(Path(path).parent / name, names)
+
+    return parse_problem(read_text(path), overrides, read)
 
 
-def parse_problem(text: str, overrides: Mapping[str, Any] | None, read: Callable[[str], np.ndarray]) -> Problem:
+def parse_problem(text: str, overrides: Mapping[str, Any] | None, read: Read) -> Problem:
     try:
         file = _File.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -94,7 +101,7 @@ def _explain(error: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class _Value:
-    """A function of a name lookup, with the definitions that it needs, in order, and the variables."""
+    """A function of a name lookup, with the definitions and the variables that it needs."""
 
     compute: Callable[[Lookup], Any]
     definitions: frozenset[str] = frozenset()
@@ -102,7 +109,7 @@ class _Value:
 
 
 class _Reader:
-    def __init__(self, file: _File, source: Source, read: Callable[[str], np.ndarray]) -> None:
+    def __init__(self, file: _File, source: Source, read: Read) -> None:
         self.file, self.source, self.read = file, source, read
         self.constants: dict[str, Any] = {"pi": np.float64(np.pi)}
         self.definitions: dict[str, _Value] = {}
@@ -161,7 +168,7 @@ class _Reader:
                     raise InputError(f"the definitions may hold {4 * _limits.ARRAY_SIZE:,} numbers in all")
         self.known.add(name)
 
-    def _value(self, raw: Any) -> _Value:
+    def _value(self, raw: Any, as_rows: bool = False) -> _Value:
         if isinstance(raw, str):
             expression = Expression(raw, self.known)
             used = expression.names & self.definitions.keys()
@@ -172,8 +179,10 @@ class _Reader:
             return self._joined(lambda lookup: stack([item.compute(lookup) for item in items]), items, set())
         if isinstance(raw, dict) and raw.keys() == {"file"} and isinstance(raw["file"], str):
             if raw["file"] not in self.source.tables:
-                self.source.tables[raw["file"]] = self.read(raw["file"])
-            return _Value(lambda _: self.source.tables[raw["file"]])
+                self.source.tables[raw["file"]] = self.read(raw["file"], tuple(self.coordinates))
+            # One row or one column is a vector, except as the outcomes of a law.
+            table = self.source.tables[raw["file"]]
+            return _Value(lambda _: table if as_rows else np.squeeze(table))
         if type(raw) not in (int, float) or abs(raw) > 1.7e308:
             raise InputError(f'must be a finite number, an expression, a list or {{ file = "..." }}, not {raw!r:.60}')
         return _Value(lambda _: np.float64(raw))
@@ -188,7 +197,7 @@ class _Reader:
         if raw is None:
             return None
         with about(key):
-            value = self._value(raw)
+            value = self._value(raw, as_rows=key.endswith(".values"))
             # The payoff may use definitions that depend on t, which it sees at the horizon.
             fixed = {"t": self.constants["T"]} if arguments == "x" else {}
             for name in sorted(value.variables & RESERVED - {*arguments, *fixed}):

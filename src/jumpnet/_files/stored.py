@@ -1,0 +1,146 @@
+"""The solution file: safetensors, with one JSON document in its metadata. docs/files.md gives the format."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from scipy import sparse
+
+from .._construct.network import Constructed
+from .._errors import InputError
+from .._estimation.certificate import Certificate
+from .._estimation.tolerance import Tolerance
+from .._fit.network import Fitted, Layout, Scaling
+from .._laws import LAWS
+from .._problem import Problem, Source
+from .._region import Domain
+from ..relu import Network
+from .disk import read_bytes, replacing
+
+# Raise it, and add a migration with a stored fixture, whenever an older release could misread a new file.
+VERSION = 1
+
+
+class Contents(NamedTuple):
+    network: Any
+    domain: Domain
+    certificate: Certificate
+    run: dict[str, Any]
+    source: Source | None
+
+
+def _digest(document: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(document.encode())
+    for name in sorted(arrays):
+        digest.update(f"{name} {arrays[name].dtype} {arrays[name].shape}".encode())
+        digest.update(arrays[name].reshape(-1).data)
+    return digest.hexdigest()
+
+
+def write(path: str | Path, kind: str, tree: dict[str, Any]) -> None:
+    """Write nested dicts and lists. Each array becomes a tensor, and {"tensor": name} in the document."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def tensor(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        arrays[name := str(len(arrays))] = np.asarray(value, order="C")
+        return {"tensor": [name]}
+
+    document = json.dumps(tree, default=tensor, allow_nan=False)
+    metadata = {"format": kind, "version": str(VERSION), "document": document, "sha256": _digest(document, arrays)}
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+@contextmanager
+def reading(path: str | Path, kind: str) -> Iterator[dict[str, Any]]:
+    """The tree that `write` stored. Whatever fails while the block interprets it is refused as damage."""
+    read_bytes(path, 1)
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != kind:
+                raise InputError(f"{path} is not a {kind} file")
+            if int(metadata["version"]) > VERSION:
+                raise InputError(f"{path} has format version {metadata['version']}, from a newer jumpnet; upgrade to open it")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["version"] != str(VERSION) or _digest(metadata["document"], arrays) != metadata["sha256"]:
+            raise ValueError("its checksum is wrong")
+
+        def restore(node: dict[str, Any]) -> Any:
+            is_tensor = node.keys() == {"tensor"} and isinstance(node["tensor"], list) and len(node["tensor"]) == 1
+            return arrays[node["tensor"][0]] if is_tensor else node
+
+        yield json.loads(metadata["document"], object_hook=restore)
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged, or is not a {kind} file ({error})") from None
+
+
+def pack_network(network: Any, *, sized: bool = True) -> dict[str, Any]:
+    if isinstance(network, Fitted):
+        return {"kind": "fitted", "layout": vars(network.layout), "scaling": vars(network.scaling), "weights": network.weights}
+    parts = {
+        name: [{"inputs": m.shape[1], "data": m.data, "indices": m.indices, "indptr": m.indptr, "bias": b} for m, b in part.layers]
+        for name, part in network.parts.items()
+    }
+    return {"kind": "constructed", "parts": parts, "batches": network.batches, "size": network.size if sized else None}
+
+
+def unpack_network(tree: dict[str, Any]) -> Any:
+    if tree["kind"] == "fitted":
+        layout = Layout(**tree["layout"] | {"banks": tuple(map(tuple, tree["layout"]["banks"]))})
+        scaling = {name: tuple(value) if name == "logs" else np.asarray(value) for name, value in tree["scaling"].items()}
+        if {name: weights.shape for name, weights in tree["weights"].items()} != layout.shapes():
+            raise ValueError("the weights do not fit the layout")
+        return Fitted(tree["weights"], Scaling(**scaling), layout)
+
+    def layer(inputs: int, data: Any, indices: Any, indptr: Any, bias: Any) -> tuple[Any, Any]:
+        return sparse.csr_array((data, indices, indptr), (len(bias), inputs)), bias
+
+    parts = {name: Network(layer(**fields) for fields in layers) for name, layers in tree["parts"].items()}
+    return Constructed(parts, tree["batches"], tree["size"])
+
+
+def save(path: str | Path, contents: Contents) -> None:
+    network, domain, certificate, run, source = contents
+    assert domain.law is not None
+    inputs = {field.name: getattr(domain, field.name) for field in dataclasses.fields(domain)}
+    inputs["law"] = {"name": domain.law.name, **domain.law.fields()}
+    tree = {"network": pack_network(network), "domain": inputs, "certificate": certificate.as_dict(), "run": run}
+    write(path, "jumpnet solution", tree | {"problem": source and vars(source)})
+
+
+def load(path: str | Path) -> Contents:
+    with reading(path, "jumpnet solution") as tree:
+        inputs, facts = tree["domain"], tree["certificate"]
+        law = LAWS[inputs["law"].pop("name")](**inputs["law"]).resolved(len(inputs["names"]))
+        ranges = {name: tuple(ends) for name, ends in inputs["parameters"].items()}
+        domain = Domain(tuple(inputs["names"]), inputs["horizon"], ranges, law, tuple(inputs["times"]))
+        facts |= {name: math.inf for name, value in facts.items() if value is None and not name.startswith("gradient")}
+        certificate = Certificate(**facts | {"tolerance": Tolerance(**facts["tolerance"]), "notes": tuple(facts["notes"])})
+        source = tree["problem"] and Source(**tree["problem"])
+        return Contents(unpack_network(tree["network"]), domain, certificate, tree["run"], source)
+
+
+def reader(source: Source) -> Callable[[], Problem]:
+    """The stored problem, read when it is first needed: evaluating a network needs none of it."""
+
+    @functools.cache
+    def problem() -> Problem:
+        from .problem_file import parse_problem
+
+        return parse_problem(source.text, source.overrides, lambda name, _: source.tables[name])
+
+    return problem

@@ -62,7 +62,7 @@ def design(
         choice = int(len(rests) > 1 and rests[1] < min(0.5 * rests[0], 0.01))
         scaling, (directions, energy) = options[choice], spectra[choice]
         is_ridge = rests[choice] < 1e-3 and d > 4
-        needed = np.count_nonzero(np.cumsum(energy) < 1 - 1e-4) + 3
+        needed = int(np.count_nonzero(np.cumsum(energy) < 1 - 1e-4)) + 3
         rank = min(rank, len(directions), 4 * -(-needed // 4) if is_ridge else rank)
         projection = directions[:rank].T * d**0.5 * np.maximum(energy[:rank] / energy.max(), 1e-6) ** 0.25
         x, pull = scaling.inputs(known.T, np)[3 : 3 + d].T, np.prod(slopes, axis=0) * known[:, columns].std(0) ** 2

@@ -16,19 +16,19 @@ STEPS = 40
 Moments = dict[str, soap.Moments]
 
 
-def _loss(weights: Weights, layout: Layout, batch: Array, slopes: tuple[int, ...], balance: Array) -> Array:
+def _loss(weights: Weights, layout: Layout, batch: Array, slopes: tuple[int, ...], balance: Array) -> tuple[Array, Array]:
     """A batch's columns are the inputs, the value, the weight, then the gradient labels of the inputs `slopes`."""
     count = 3 + layout.dimension + layout.parameters
     columns = lax.optimization_barrier(batch.T)
     inputs, labels, weight = columns[:count], columns[count], columns[count + 1]
     values, pull_back = jax.vjp(lambda rest: forward(layout, weights, jnp.vstack([inputs[:3], rest]), jnp), inputs[3:])
-    errors = (values - labels) ** 2
+    errors = misfits = (values - labels) ** 2
     if slopes:
         [gradient] = pull_back(jnp.ones_like(values))
         gradient = gradient[: len(slopes)] if slopes == tuple(range(len(slopes))) else gradient[jnp.array(slopes)]
         # Near the horizon the gradient jumps, and matching it there would cost accuracy in the value.
-        errors += balance * inputs[0] * ((gradient - columns[count + 2 :]) ** 2).sum(0)
-    return (weight * errors).mean()
+        errors = misfits + balance * inputs[0] * ((gradient - columns[count + 2 :]) ** 2).sum(0)
+    return (weight * errors).mean(), (weight * misfits).mean()
 
 
 @kernel("layout", "slopes")
@@ -41,11 +41,11 @@ def train(
     layout: Layout,
     slopes: tuple[int, ...],
 ) -> tuple[Weights, Moments, Array]:
-    """`schedule` holds each step's number and rate. Returns the mean loss too."""
+    """`schedule` holds each step's number and rate. Returns the mean squared misfit of the values too."""
 
     def step(state: tuple[Weights, Moments], item: Any) -> Any:
         (weights, moments), (batch, (number, rate)) = state, item
-        loss, gradients = jax.value_and_grad(_loss)(weights, layout, batch, slopes, balance)
+        gradients, loss = jax.grad(_loss, has_aux=True)(weights, layout, batch, slopes, balance)
         updates = {name: soap.direction(moments[name], gradients[name], number) for name in weights}
         weights = {name: weights[name] - rate * updates[name][0] for name in weights}
         return (weights, {name: updates[name][1] for name in weights}), loss

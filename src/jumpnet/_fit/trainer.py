@@ -49,7 +49,7 @@ class Trainer:
         self.certifier, self.rng, pilot = certifier, rng, certifier.pilot
         self.labeller = Labeller(pilot, certifier, rng, guess)
         self.network: Fitted | None = None
-        self.work, self.loss = 0.0, 0.0
+        self.work = 0.0
         self._relative = certifier.tolerance.allows(pilot.norm) / (pilot.norm or 1)
         self._guess: Any = guess
         self._round: _Round | None = None
@@ -69,7 +69,7 @@ class Trainer:
     def seconds(self, growth: float) -> float:
         return growth * self._round.steps * self._seconds_per_step if self._round else 0
 
-    def advance(self, growth: float | None, reading: Reading | None, clock: Clock) -> Iterator[None]:
+    def advance(self, growth: float | None, reading: Reading | None, clock: Clock) -> Iterator[float | None]:
         """Run one round, which fills the clock's time if `growth` is None. Yields whenever the state can be saved."""
         if self._round is None:
             steps = 640.0 if self._relative > 4e-3 else 1600.0
@@ -142,7 +142,7 @@ class Trainer:
             loss = float(loss)
         return *jax.device_get((weights, moments)), loss
 
-    def _run(self, ladder: Ladder, clock: Clock, earlier: Fitted | None) -> Iterator[None]:
+    def _run(self, ladder: Ladder, clock: Clock, earlier: Fitted | None) -> Iterator[float | None]:
         plan, device, is_new = self._round, jax.local_devices()[0], self._step == 0
         assert plan is not None and self.network is not None
         # A chunk takes a fraction of a second; a semilinear iteration needs many of them in a round.
@@ -155,7 +155,7 @@ class Trainer:
             submit(lambda: self._steps(np.zeros((1, STEPS, _BATCH), int), np.ones((1, STEPS, 2), "f")), device=device)
         while plan.made < ahead * plan.rows and (plan.made < _BATCH or clock.left() > 0.6 * allowed):
             self._keep(self._label(min(batch, len(self._store)), ladder, self._solution(earlier)))
-            yield
+            yield None
         gradients = self._store[: plan.made, len(self.network.scaling.gain) + 3 :]
         self._balance = 1 / (float((gradients[:4096] ** 2).sum(1).mean()) or 1)
         durations: list[float] = []
@@ -174,8 +174,8 @@ class Trainer:
             solution = self._solution(earlier if is_new and earlier and plan.progress < 0.15 else self.network)
             count = int((1 - ahead) * plan.rows / done / chunks) if plan.progress < done else 0
             rows = [self._label(min(batch, count - n), ladder, solution) for n in range(0, count, batch)]
-            weights, moments, self.loss = job.result()
-            if not np.isfinite(self.loss):
+            weights, moments, loss = job.result()
+            if not np.isfinite(loss):
                 raise NotFiniteError("training gave NaN: the solution's values may be too large for single precision")
             self.network, self._moments = replace(self.network, weights=weights), moments
             for part in rows:
@@ -183,7 +183,7 @@ class Trainer:
             self._step, plan.taken = self._step + calls * STEPS, plan.taken + calls * STEPS
             plan.progress = 1 if plan.progress + stride > 1 - 1e-9 else plan.progress + stride
             durations.append(left - clock.left())
-            yield
+            yield loss**0.5 * float(self.network.scaling.output[1])
         self._seconds_per_step = float(np.median(durations[1:] or durations)) * chunks / plan.steps * (1 + ahead / 1.3)
         self._store = self._store[:0].copy()
         # Machines of different kinds round differently, and all must certify the network that the first one saves.

@@ -45,7 +45,7 @@ def walker(
 ) -> Callable[[Array, Array], tuple[Visit, Visit]]:
     """A function from x, and a share of the remaining time for each path, to the visits at T and at that time."""
     cells, paths = 1 << level, noise.paths
-    h, bridge = remaining / cells, _bridge(model, noise, remaining, level)
+    h, (bridge, stack) = remaining / cells, brownian_bridge(model, noise, remaining, level)
     terms = [_jump_phase(term, noise, parameters, remaining, force) for term in model.terms]
     spares = [(term, term.mark_stream(noise, parameters, 0)) for term in model.terms if term.needs_spare]
     offset = uniform(noise.take(1)[0])
@@ -88,7 +88,6 @@ def walker(
             return lax.cond(index < cells, advance, lambda: (y, log_discount, log_weight, stack, clocks, seen))
 
         origin = (jnp.zeros((model.dimension, paths)), jnp.zeros(paths), jnp.zeros(paths))
-        stack = jnp.zeros((MAX_LEVEL + 1, model.drivers, paths))
         *end, _, _, seen = lax.fori_loop(0, cells + 1, node, (*origin, stack, [clock for _, clock in terms], origin))
         # A state that is not finite must show, also behind a payoff that only compares it.
         end[2] += 0 * end[0].sum(0)
@@ -97,8 +96,11 @@ def walker(
     return walk
 
 
-def _bridge(model: Model, noise: Noise, remaining: Array, level: Array) -> Callable[[Array, Array], Any]:
-    """Uncorrelated increments, cell by cell. The stack holds the right halves still to come, one for each depth."""
+def brownian_bridge(model: Model, noise: Noise, remaining: Any, level: Any) -> tuple[Callable[..., Any], Array]:
+    """A function for each cell's uncorrelated increments, in order, and its first state.
+
+    The state is a stack of the right halves still to come, one for each depth.
+    """
     stream = noise.stream(model.drivers, BRIDGE_DRAWS)
 
     def increments(cell: Array, stack: Array) -> tuple[Array, Array]:
@@ -112,7 +114,7 @@ def _bridge(model: Model, noise: Noise, remaining: Array, level: Array) -> Calla
         depth = jnp.where(cell == 0, -1, level - lax.population_count((cell & -cell) - 1))
         return lax.fori_loop(depth, level, split, (lax.dynamic_index_in_dim(stack, jnp.maximum(depth, 0), 0, False), stack))
 
-    return increments
+    return increments, jnp.zeros((MAX_LEVEL + 1, model.drivers, noise.paths))
 
 
 def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], remaining: Array, force: bool) -> Any:

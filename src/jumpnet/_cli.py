@@ -1,0 +1,273 @@
+"""The command line. Each command imports what it needs, so that the help does not wait for JAX."""
+
+import json
+import os
+import sys
+import time
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+import jumpnet as jn
+
+from ._errors import InputError, Interrupted, ToleranceError, WorkerError
+from ._files import examples
+from ._files.disk import check_writable
+from ._progress import display
+
+if TYPE_CHECKING:
+    from ._problem import Problem
+
+_BAD_INPUT, _MISSED = 2, 3
+
+app = typer.Typer(
+    help="Neural networks with certified error for high-dimensional jump-diffusion equations.\n\n"
+    "Exit status: 0 done, 2 bad input, 3 tolerance missed (the best result is still written).",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+class Method(StrEnum):
+    fit = "fit"
+    construct = "construct"
+
+
+class Outside(StrEnum):
+    refuse = "refuse"
+    estimate = "estimate"
+    extrapolate = "extrapolate"
+
+
+def _shared(text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Several processes", **more)
+
+
+ProblemFile = Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem file (TOML).")]
+SolutionFile = Annotated[Path, typer.Argument(metavar="SOLUTION", help="A file that solve wrote.")]
+AbsTol = Annotated[float | None, typer.Option(help="Absolute tolerance. Given both, either is enough.")]
+Budget = Annotated[float, typer.Option(metavar="SECONDS", help="Wall time.")]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result, unless the budget cuts it short.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Override a definition, or fix a parameter.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Gradient = Annotated[bool, typer.Option("--gradient", help="Add the derivative in each coordinate and parameter.")]
+TableOut = Annotated[Path | None, typer.Option("--out", help="A .csv, .xlsx or .parquet file. Default: standard output.")]
+Cluster = Annotated[bool, _shared("Join the processes of a SLURM or Open MPI job.", "--cluster")]
+Coordinator = Annotated[str | None, _shared("Or name the process of rank 0.", metavar="HOST:PORT")]
+Processes = Annotated[int | None, _shared("With --coordinator: how many processes there are.")]
+Rank = Annotated[int | None, _shared("With --coordinator: this process's number, from 0.")]
+_POINTS = "A table (CSV, .xlsx or Parquet) with a column for t, each coordinate and each parameter."
+
+
+def _join(cluster: bool, *layout: Any) -> bool:
+    """Whether this is the first process, the only one that prints and writes."""
+    if not cluster and all(value is None for value in layout):
+        return True
+    import jax
+
+    # The collectives library greets on standard output, where only results belong.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    jn.join_cluster(*layout)
+    return jax.process_index() == 0
+
+
+def _check_out(out: Path | None, *inputs: Path | None) -> None:
+    if out is not None:
+        check_writable(out)
+        for path in (path for path in inputs if path and path.resolve() == out.resolve()):
+            raise InputError(f"--out would overwrite the input {path}")
+
+
+def _problem(path: Path, settings: list[str] | None) -> "Problem":
+    pairs = [setting.partition("=") for setting in settings or []]
+    for name, _, _ in (pair for pair in pairs if not pair[2].strip()):
+        raise InputError(f"--set takes NAME=VALUE, not {name!r}")
+    return jn.load_problem(path, {name.strip(): value for name, _, value in pairs})
+
+
+def _left(budget: float, started: float) -> float:
+    """Start-up counts against the budget. A bad budget passes through, to be refused by name."""
+    return max(budget - (time.perf_counter() - started), 1e-3) if budget > 0 else budget
+
+
+def _missed(message: object) -> NoReturn:
+    print(f"jumpnet: {message}", file=sys.stderr)
+    raise typer.Exit(_MISSED)
+
+
+@app.command()
+def solve(
+    problem: ProblemFile,
+    method: Annotated[Method, typer.Option(help="Train a small network, or build the paper's ReLU one.")] = Method.fit,
+    out: Annotated[Path | None, typer.Option(help="Default: the problem's name with .jumpnet, in this folder.")] = None,
+    tol: Annotated[float | None, typer.Option(help="Relative tolerance. Default: 1e-2.")] = None,
+    abs_tol: AbsTol = None,
+    budget: Budget = 600,
+    seed: Seed = 0,
+    settings: Settings = None,
+    checkpoint: Annotated[Path | None, typer.Option(metavar="DIR", help="Save progress here, and resume from it.")] = None,
+    as_json: Json = False,
+    cluster: Cluster = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+) -> None:
+    """Find a network for the whole region, with a certificate of its error."""
+    started, out = time.perf_counter(), out or Path(f"{problem.stem}.jumpnet")
+    _check_out(out, problem)
+    is_first, failure = _join(cluster, coordinator, processes, rank), None
+    equation, options = _problem(problem, settings), {"tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint}
+    run: Any = jn.solve
+    try:
+        with display(not is_first) as progress:
+            solution = run(equation, method=method.value, budget=_left(budget, started), progress=progress, **options)
+    except (ToleranceError, Interrupted) as error:
+        solution, failure = error.solution, error
+    if is_first:
+        solution = replace(solution, run=solution.run | {"seconds": time.perf_counter() - started})
+        solution.save(out)
+        print(json.dumps(solution.summary() | {"file": str(out)}) if as_json else f"{solution}\nwritten to      {out}")
+    if failure:
+        _missed(f"{failure}. The best network is in {out}") if is_first else sys.exit(_MISSED)
+
+
+@app.command("eval")
+def evaluate(
+    solution: SolutionFile,
+    points: Annotated[Path, typer.Option(help=_POINTS)],
+    gradient: Gradient = False,
+    outside: Annotated[Outside, typer.Option(help="What to do with a point outside the region.")] = Outside.refuse,
+    out: TableOut = None,
+) -> None:
+    """Evaluate a network at a table of points."""
+    import numpy as np
+
+    from ._files.tables import read_points
+
+    _check_out(out, solution)
+    network = jn.load(solution)
+    table = read_points(points, network.domain.columns)
+    names = ["u", *(f"du_d{name}" for name in network.domain.columns[1:] if gradient)]
+    table.check_free(names, out)
+    results = [network.at_points(table.points, 0, outside.value)[:, None]]
+    results += [network.at_points(table.points, 1, outside.value)[:, 1:]] if gradient else []
+    table.write(names, np.hstack(results), out)
+    if not network.certificate.met:
+        print("jumpnet: note: this network did not meet its tolerance; see jumpnet info", file=sys.stderr)
+
+
+@app.command()
+def estimate(
+    problem: ProblemFile,
+    points: Annotated[Path | None, typer.Option(help=_POINTS)] = None,
+    at: Annotated[str | None, typer.Option(metavar="t,x1,...,xd", help="One point. One x stands for every coordinate.")] = None,
+    gradient: Gradient = False,
+    out: TableOut = None,
+    tol: Annotated[float | None, typer.Option(help="Relative to the root mean square of u. Default: 1e-3.")] = None,
+    abs_tol: AbsTol = None,
+    budget: Budget = 600,
+    seed: Seed = 0,
+    settings: Settings = None,
+    cluster: Cluster = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+) -> None:
+    """Price points by Monte Carlo, with 95% intervals and no network."""
+    started = time.perf_counter()
+    import numpy as np
+
+    from ._files.tables import Table, read_points
+    from ._points import parse_point
+
+    if (points is None) == (at is None):
+        raise InputError("give either --points or --at")
+    _check_out(out, problem)
+    is_first, failure, equation = _join(cluster, coordinator, processes, rank), None, _problem(problem, settings)
+    domain, d = equation.domain, equation.dimension
+    table = read_points(points, domain.columns) if points else Table.of(domain.columns, parse_point(at or "", domain))
+    names = ["u", "error", *(f"{kind}du_d{name}" for kind in ("", "error_") for name in domain.columns[1:] if gradient)]
+    table.check_free(names, out)
+    inputs = table.points[:, 0], table.points[:, 1 : 1 + d], table.points[:, 1 + d :] if domain.parameters else None
+    run = jn.estimate
+    try:
+        result = run(equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=_left(budget, started), seed=seed)
+    except ToleranceError as error:
+        result, failure = error.result, error
+    if is_first:
+        slopes = [result.gradient, result.gradient_error] if gradient else []
+        table.write(names, np.column_stack([result.value, result.error, *slopes]), out)
+    if failure:
+        _missed(failure) if is_first else sys.exit(_MISSED)
+
+
+@app.command()
+def certify(
+    solution: SolutionFile,
+    seed: Annotated[int | None, typer.Option(help="Default: fresh randomness.")] = None,
+    budget: Budget = 600,
+    as_json: Json = False,
+    cluster: Cluster = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    rank: Rank = None,
+) -> None:
+    """Measure a network's error again. The file is left as it is."""
+    is_first = _join(cluster, coordinator, processes, rank)
+    certificate = jn.load(solution).certify(seed=seed, budget=budget)
+    if is_first:
+        print(json.dumps(certificate.as_dict()) if as_json else certificate)
+    if not certificate.met:
+        _missed("this certificate does not meet the solution's tolerance") if is_first else sys.exit(_MISSED)
+
+
+@app.command()
+def info(solution: SolutionFile, as_json: Json = False) -> None:
+    """Describe a solution: its network, its region and its certificate."""
+    loaded = jn.load(solution)
+    print(json.dumps(loaded.summary()) if as_json else loaded)
+
+
+@app.command()
+def report(solution: SolutionFile, out: Annotated[Path, typer.Option(metavar="FILE.html")]) -> None:
+    """Write one self-contained page, with the certificate in plain words and pictures."""
+    _check_out(out, solution)
+    jn.load(solution).report(out)
+
+
+@app.command()
+def export(solution: SolutionFile, out: Annotated[Path, typer.Option(metavar="FILE.onnx")]) -> None:
+    """Write the network as an ONNX model."""
+    _check_out(out, solution)
+    jn.load(solution).export(out)
+
+
+@app.command()
+def example(name: Annotated[str | None, typer.Argument(help="Default: list them.")] = None) -> None:
+    """List the bundled problem files, or print one."""
+    if name is None:
+        print("\n".join(f"{name:24}{title}" for name, title in examples.titles().items()))
+    else:
+        print(examples.example_path(name).read_text("utf-8"), end="")
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        print(f"jumpnet: error: {error}", file=sys.stderr)
+        sys.exit(_BAD_INPUT)
+    except ToleranceError as error:
+        print(f"jumpnet: {error}", file=sys.stderr)
+        sys.exit(_MISSED)
+    except WorkerError as error:
+        print(f"jumpnet: error: {error}. If there is a checkpoint, the same command resumes from it", file=sys.stderr, flush=True)
+        # An ordinary exit would wait at a barrier for the lost process.
+        os._exit(1)

@@ -1,0 +1,76 @@
+"""Files of numbers that a problem names: correlations, vectors, scenarios and claims."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from .. import _limits
+from .._errors import InputError
+from .cells import HEAD, read_grid, read_parquet, tidy, to_numbers
+
+# Text that is a broken number, and no label: dropping it as one would lose a row in silence.
+_BROKEN = r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|-+|[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
+
+
+def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
+    """A matrix, without its title and labels. Rows or columns that are labelled with `names` are put in their order."""
+    rows: list[str] = []
+    if (frame := read_parquet(path)) is not None:
+        frame = frame.drop("__index_level_0__", strict=False) if frame.dtypes[-1].is_numeric() else frame
+        labels = [column for column in frame if not column.dtype.is_numeric()][:1]
+        cells, rows = frame.drop(column.name for column in labels), [str(cell) for column in labels for cell in column]
+        columns = cells.columns
+        numbers, _ = to_numbers(cells, ",", lambda row, column: f"{path}, row {row + 1}, column {columns[column]}")
+    else:
+        numbers, rows, columns = _labelled(path)
+    if not 0 < numbers.size <= _limits.ARRAY_SIZE:
+        raise InputError(f"{path} must hold from 1 to {_limits.ARRAY_SIZE:,} numbers, not {numbers.size:,}")
+    rows, columns, wanted = ([label.strip().lower() for label in labels] for labels in (rows, columns, names))
+    if len(set(columns)) == len(columns) and sorted(rows) == sorted(columns):
+        numbers, rows = (numbers[[rows.index(label) for label in columns]], columns) if rows else (numbers, rows)
+    elif not rows and len(numbers) == len(columns) and (np.diag(numbers) == 1).all() and (numbers == numbers.T).all():
+        # A correlation matrix with a header alone has its rows in the same order.
+        rows = columns
+    for axis, labels in enumerate((rows, columns)):
+        if wanted and sorted(labels) == sorted(wanted):
+            numbers = numbers.take([labels.index(name) for name in wanted], axis)
+        elif len(labels) == len(wanted) and set(labels) & set(wanted) and "x1" not in wanted:
+            raise InputError(f"{path}: its labels name some coordinates, but not {sorted(set(wanted) - set(labels))[0]}")
+    return numbers
+
+
+def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
+    """The numbers, the row labels and the column labels."""
+    cells, lines, separator = read_grid(path)
+    filled = cells.select(pl.all().fill_null("").str.strip_chars() != "").to_numpy()
+    used = np.flatnonzero(filled.any(0))
+    cells, filled = cells[:, used[0] : used[-1] + 1], filled[:, used[0] : used[-1] + 1]
+    is_number = cells.select(tidy(pl.all()).cast(pl.Float64, strict=False).is_not_null()).to_numpy()
+    is_label = filled & ~is_number & ~cells.select(pl.all().str.contains(_BROKEN).fill_null(False)).to_numpy()
+    if not is_number.any():
+        raise InputError(f"{path} holds no plain numbers; its first cell is {cells[0, 0]!r:.40}")
+    top = int(np.argmax((filled & ~is_label)[:HEAD].any(1)))
+    used = np.flatnonzero(filled[top:].any(0))
+    cells, filled, is_number, is_label = (a[:, used[0] : used[-1] + 1] for a in (cells, filled, is_number, is_label))
+    first, width = [cell or "" for cell in cells.row(top)], cells.width
+    counts = [[str(n) for n in range(start, start + width)] for start in (0, 1)]
+    # Labels that are numbers, as pandas writes them, show by the empty corner.
+    is_numbered = width > 1 and not filled[top, 0] and first[1:] in [count[:-1] for count in counts]
+    top += is_numbered
+    if top == 0 and width > 1 and first == counts[0] and cells[1:, 0].str.contains("[.,]").any():
+        raise InputError(f"{path}: its first line, {separator.join(first[:3])}..., may be a header or data; name the columns")
+    header = [cell or "" for cell in cells.row(top - 1)] if top else []
+    if separator == "," and width == 2 and header and not header[1] and not cells[top:, 1].str.contains(r"\D").any():
+        raise InputError(f"{path}: it may be one column with decimal commas, or two columns; use decimal points")
+    is_indexed = bool(header) and not header[0].strip() and all(header[1:])
+    left = int(width > 1 and (is_indexed or (filled[top:, 0].all() and not is_number[top:, 0].any() and is_label[top:, 0].any())))
+
+    def place(row: int, column: int) -> str:
+        return f"{path}, row {row + 1} (line {lines[top + row]}), column {used[0] + left + column + 1}"
+
+    numbers, _ = to_numbers(cells[top:, left:], separator, place)
+    # A header may leave out the cell above the row labels.
+    columns = header[:-1] if left and header and not header[-1] else header[left:]
+    return numbers, cells[top:, 0].fill_null("").to_list() if left else [], columns if all(columns) else []

@@ -1,0 +1,80 @@
+"""The raw randomness of whole paths, for a network that freezes it into its weights."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._devices import kernel, precision
+from .._variates import correlate, uniform
+from .jumps import BLOCKS, poisson
+from .model import Model, over_paths
+from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .stepped import brownian_bridge
+
+BLOCK = 64
+_LEADS, _JUMP_DRAWS = 64, 6
+
+
+class Jumps(NamedTuple):
+    """One term's jumps. Slot k of a clock is a real jump where k < `counts`; `spares` are marks, one for each cell."""
+
+    counts: Any
+    times: Any
+    marks: Any
+    spares: Any
+
+
+class Frozen(NamedTuple):
+    """Paths lie on the last axis. Times are shares of the span; `shocks` is sigma dW for each cell."""
+
+    source_time: Any
+    shocks: Any
+    gate_times: Any
+    jumps: tuple[Jumps, ...]
+
+
+@kernel("level", "slots")
+def _draw(model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, level: int, slots: tuple[int, ...]) -> Frozen:
+    def block(number: Array) -> Frozen:
+        noise, cells = Noise(table, min(_LEADS, len(table.block)), seed, number), jnp.arange(1 << level, dtype=jnp.int32)
+        source_time, rates = uniform(noise.take(1)[0]), [over_paths(term.intensity, {}) * span for term in model.terms]
+        clocks = [noise.take(term.clocks, lead=term.clocks == 1)[1] for term in model.terms]
+        bridge, stack = brownian_bridge(model, noise, span, jnp.int32(level))
+
+        def cell(stack: Array, number: Array) -> tuple[Array, Array]:
+            increments, stack = bridge(number, stack)
+            return stack, model.shock(over_paths(model.diffusion, {}), correlate(model.correlation(), increments))
+
+        jumps, offset = [], uniform(noise.take(1)[0])
+        for term, rate, bits, count in zip(model.terms, rates, clocks, slots, strict=True):
+            times, numbers = noise.stream(term.clocks, _JUMP_DRAWS, lead=term.clocks == 1), jnp.arange(count)
+            marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers)
+            spares = lax.map(term.mark_stream(noise, {}, 0), cells) if term.needs_spare else None
+            jumps.append(Jumps(poisson(rate, bits, term.window), uniform(lax.map(times, numbers)[1]), marks, spares))
+        return Frozen(source_time, lax.scan(cell, stack, cells)[1], (cells[:, None] + offset) / len(cells), tuple(jumps))
+
+    return jax.vmap(block, axis_name=BLOCKS, out_axes=-2)(blocks)
+
+
+def freeze(model: Model, seed: np.ndarray, paths: int, span: float, level: int, *, plain: bool = False) -> Frozen:
+    """For a model in double precision. `plain` takes independent paths, as the paper does, in place of Sobol's."""
+    dimensions = _LEADS + min(max(2048, 3 * model.dimension), 16 * model.dimension * (1 + len(model.terms)))
+    table = sobol(min(dimensions, SOBOL_DIMENSIONS), BLOCK)
+    table = Sobol(table.block[:0], table.columns[:0, :0]) if plain else table
+
+    def draw(slots: tuple[int, ...]) -> Frozen:
+        with precision(np.float64):
+            blocks = _draw(model, table, seed, np.arange(paths // BLOCK), span, level, slots)
+            return jax.tree.map(lambda array: np.asarray(array).reshape(*array.shape[:-2], paths), blocks)
+
+    # A first guess at the most jumps on any clock; no count is ever cut to fit it.
+    with precision(np.float64):
+        means = [float(np.max(term.intensity())) * span for term in model.terms]
+    frozen = draw(slots := tuple(int(mean + 6 * mean**0.5 + 3) for mean in means))
+    most = tuple(max(int(jumps.counts.max()), 1) for jumps in frozen.jumps)
+    frozen = draw(most) if any(np.greater(most, slots)) else frozen
+    trimmed = (j._replace(times=j.times[:n], marks=j.marks[:n]) for j, n in zip(frozen.jumps, most, strict=True))
+    return frozen._replace(jumps=tuple(trimmed))

@@ -1,0 +1,34 @@
+"""Progress on standard error: one live line in a terminal, and a few plain lines in a pipe."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# In a pipe, a stage that goes on is repeated this often, in seconds.
+_REPEAT = 30
+
+
+def _line(event: Any) -> str:
+    error = "" if event.error is None else f", relative error so far {event.error:.1e}"
+    return f"{event.seconds:6.1f} s  {event.stage}{error}"
+
+
+@contextlib.contextmanager
+def display(is_silent: bool) -> Iterator[Callable[[Any], None] | None]:
+    if is_silent:
+        yield None
+    elif sys.stderr.isatty():
+        from rich.console import Console
+
+        with Console(stderr=True).status("starting", refresh_per_second=4) as status:
+            yield lambda event: status.update(_line(event))
+    else:
+        last: Any = None
+
+        def show(event: Any) -> None:
+            nonlocal last
+            if last is None or event.stage != last.stage or event.seconds > last.seconds + _REPEAT:
+                print(_line(last := event), file=sys.stderr, flush=True)
+
+        yield show
