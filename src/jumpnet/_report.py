@@ -63,7 +63,7 @@ def write_report(solution: Solution, path: str | Path) -> None:
         "Region": solution.domain.describe(),
         "Network": f"{solution.size:,} weights: {solution.network.describe()}",
         "Run": f"method {run['method']}, seed {run['seed']}, {run['seconds']:.1f} s",
-        "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each",
+        "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each on average",
     }
     if certificate.gradient_error is not None:
         facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e}, at most {certificate.gradient_bound:.1e}"

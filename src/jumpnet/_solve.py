@@ -218,7 +218,7 @@ class _Run:
             target = self.tolerance.allows(reading.norm)
             if is_last or reading.forecast <= target:
                 certificate = self._certify()
-                if certificate.met or is_last or self._spare() < 0:
+                if certificate.met or self._spare() < 0.04 * self.clock.budget:
                     return certificate
             if not target:
                 raise Halt("u is zero on every path, so no relative tolerance can be met")

@@ -54,6 +54,9 @@ class Step(NamedTuple):
         return self.primitive.name
 
     def bind(self, *values: Any) -> list[Any]:
+        if self.name == "reduce_sum" and np.size(values[0]) > 32:
+            # On a CPU, a long sum that is fused with the product before it runs ten times slower than the two apart.
+            values = jax.lax.optimization_barrier(values)
         function = functools.partial(self.primitive.bind, **dict(self.settings))
         result = (sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
         return result if self.primitive.multiple_results else [result]

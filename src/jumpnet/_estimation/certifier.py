@@ -63,12 +63,24 @@ class _Part:
         self.bias = StepBias(pilot, functools.partial(draw, power=1.5))
         self.paths = pilot.simulator.block
         self.kept: tuple[Any, _Sample] | None = None
+        self._shares = np.ones(1)
+
+    @property
+    def mean_paths(self) -> float:
+        return float(np.maximum(self._shares * self.paths, self.bias.pilot.simulator.block).mean())
 
     def sample(self, rng: np.random.Generator, count: int, solution: Any) -> _Sample:
+        """A point's noise counts by its weight, so light points get fewer paths: down to a sixteenth of `paths`."""
         points, weights = self.draw(rng, count)
-        sums = self.bias.ladder.draw(rng, points[:, None], REPLICATES, self.paths, solution)
-        support = sums.magnitude.sum() * self.paths / max(sums.largest.max(), 1e-300)
-        return _Sample(points, weights, sums.mean[..., 0], support)
+        with np.errstate(all="ignore"):
+            self._shares = 2 ** np.ceil(np.log2(np.nan_to_num(weights / weights.max(), nan=1).clip(1 / 16, 1)))
+        counts = np.maximum(self._shares * self.paths, self.bias.pilot.simulator.block).astype(int)
+        labels, total, largest = np.empty((count, REPLICATES)), 0.0, 1e-300
+        for paths in np.unique(counts).tolist():
+            sums = self.bias.ladder.draw(rng, points[counts == paths, None], REPLICATES, paths, solution)
+            labels[counts == paths] = sums.mean[..., 0]
+            total, largest = total + sums.magnitude.sum() * paths, max(largest, sums.largest.max())
+        return _Sample(points, weights, labels, total / largest)
 
 
 class Certifier:
@@ -88,7 +100,7 @@ class Certifier:
 
     def _point_work(self, part: _Part) -> float:
         source = self._network_cost / 8 if self.along_paths else 0
-        return REPLICATES * part.paths * (part.bias.ladder.cost() + source) + self._network_cost
+        return REPLICATES * part.mean_paths * (part.bias.ladder.cost() + source) + self._network_cost
 
     @property
     def work(self) -> float:
@@ -176,7 +188,7 @@ class Certifier:
         met = relative <= (self.tolerance.relative or -1) or absolute <= (self.tolerance.absolute or -1)
         figures = estimate / norm if norm else math.inf, relative, estimate, absolute, norm, bias
         gradient = self._gradient_error(values, rng, solution)
-        paths = REPLICATES * self._parts[0].paths
+        paths = round(REPLICATES * self._parts[0].mean_paths)
         return Certificate(met, *figures, *gradient, self.tolerance, self._count, paths, tuple(notes))
 
     def by_time(self, network: Measured, rng: np.random.Generator, edges: np.ndarray) -> list[SquaredError]:
@@ -208,8 +220,9 @@ class Certifier:
         if not step.any():
             return None, None
         ends, key = [np.clip(points + sign * step, *domain.box) for sign in (1, -1)], seeds(rng)
+        paths = power_of_two(part.mean_paths)
         up, down = (
-            part.bias.ladder.draw(np.random.default_rng(key), end[:, None], REPLICATES, part.paths, solution).mean[..., 0]
+            part.bias.ladder.draw(np.random.default_rng(key), end[:, None], REPLICATES, paths, solution).mean[..., 0]
             for end in ends
         )
         error = SquaredError(values(ends[0]) - values(ends[1]), up - down, weights)

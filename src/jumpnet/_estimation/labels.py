@@ -1,5 +1,6 @@
 """Noisy, unbiased values of u at many points, for training and for the certificate, and the bias of their steps."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._paths.noise import seeds
-from .._paths.simulator import Sums, power_of_two
+from .._paths.simulator import Simulator, Sums, power_of_two
 from .._paths.stepped import MAX_LEVEL
 from .bounds import REPLICATES, SquaredError
 from .pilot import Pilot
@@ -20,42 +21,61 @@ Draw = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
 HALF_ORDER = 1 / (2**0.5 - 1)
 
 
+def difference(run: Callable[[int, int], np.ndarray], level: int) -> np.ndarray:
+    """A level less the one below, from `run(level, mirror)` on shared noise.
+
+    The fine level is averaged with its mirror image, which has the finest Brownian detail negated. That keeps its
+    mean and cancels the leading part of the difference's noise (Giles and Szpruch's antithetic coupling).
+    """
+    return (run(level, 1) + run(level, -1)) / 2 - run(level - 1, 1)
+
+
+# The cost of a `difference`, in paths of its fine level.
+DIFFERENCE_COST = 2.5
+
+
 @dataclass(frozen=True)
 class Ladder:
-    """Multilevel labels: the pilot's level, plus the difference to each finer level with `shares` of the paths.
+    """Multilevel labels: level `base`, plus the difference to each finer level with `shares` of the paths.
 
     The last difference is extrapolated. Exact sampling is the ladder with no rungs.
     """
 
     pilot: Pilot
+    base: int = 0
     shares: tuple[float, ...] = ()
 
     @property
     def top(self) -> int:
-        return self.pilot.level + len(self.shares)
+        return self.base + len(self.shares)
 
     def cost(self, group: int = 1) -> float:
-        simulator, base = self.pilot.simulator, self.pilot.level
-        rungs = sum(share * 1.5 * simulator.cost(base + 1 + j) for j, share in enumerate(self.shares))
-        return simulator.cost(base, group) + rungs
+        cost = self.pilot.simulator.cost
+        rungs = sum(share * cost(level) for level, share in enumerate(self.shares, self.base + 1))
+        return cost(self.base, group) + DIFFERENCE_COST * rungs
 
     def draw(
         self, rng: np.random.Generator, points: np.ndarray, replicates: int, paths: int, solution: Any = None, **more: Any
     ) -> Sums:
-        simulator, level = self.pilot.simulator, self.pilot.level
-        sums = simulator.run(points, seeds(rng, len(points), replicates), paths, level=level, solution=solution, **more)
-        for rung, share in enumerate(self.shares, 1):
+        simulator = self.pilot.simulator
+        sums = simulator.run(points, seeds(rng, len(points), replicates), paths, level=self.base, solution=solution, **more)
+        for level, share in enumerate(self.shares, self.base + 1):
             # A rung that deserves less than one block runs on a random part of the replicates, weighted up.
             count = max(power_of_two(share * paths * 1.4), simulator.block)
             chance = min(share * paths / simulator.block, 1)
             rows, columns = np.nonzero(rng.random((len(points), replicates)) < chance)
-            words, weight = seeds(rng, len(rows), 1), 1 + self.pilot.extrapolation * (rung == len(self.shares))
-            fine, coarse = (
-                simulator.run(points[rows], words, count, level=level + rung - back, solution=solution).mean[:, 0]
-                for back in (0, 1)
-            )
-            sums.mean[rows, columns] += weight / chance * (fine - coarse)
+            run = _runner(simulator, points[rows], seeds(rng, len(rows), 1), count, solution)
+            weight = 1 + self.pilot.extrapolation * (level == self.top)
+            sums.mean[rows, columns] += weight / chance * difference(run, level)[:, 0]
         return sums
+
+
+def _runner(simulator: Simulator, points: np.ndarray, words: np.ndarray, paths: int, solution: Any) -> Any:
+    @functools.cache
+    def run(level: int, mirror: int) -> np.ndarray:
+        return simulator.run(points, words, paths, level=level, mirror=mirror, solution=solution).mean
+
+    return run
 
 
 class _Look(NamedTuple):
@@ -72,27 +92,28 @@ class StepBias:
     def __init__(self, pilot: Pilot, draw: Draw) -> None:
         self.pilot, self._draw = pilot, draw
         self.ladder = Ladder(pilot)
-        self._top, self._paths = max(pilot.level + 2, 3), pilot.simulator.block
+        self._top, self._paths = pilot.level + 3, pilot.simulator.block
         self._last: _Look | None = None
         self._bound: tuple[Any, float] | None = None
 
-    def _levels(self, rng: np.random.Generator, count: int, levels: range, paths: int, solution: Any) -> Any:
+    def _sample(self, rng: np.random.Generator, count: int, paths: int, solution: Any) -> tuple[Any, np.ndarray]:
         points, weights = self._draw(rng, count)
-        words, run = seeds(rng, count, REPLICATES), self.pilot.simulator.run
-        return np.array([run(points[:, None], words, paths, level=n, solution=solution).mean[..., 0] for n in levels]), weights
+        return _runner(self.pilot.simulator, points[:, None], seeds(rng, count, REPLICATES), paths, solution), weights
 
     def _look(self, rng: np.random.Generator, count: int, share: float, solution: Any) -> _Look:
-        values, weights = self._levels(rng, count, range(max(self._top - 3, 0), self._top + 1), self._paths, solution)
-        changes = np.diff(values[1:] + self.pilot.extrapolation * np.diff(values, axis=0), axis=0)
+        (run, weights), extra = self._sample(rng, count, self._paths, solution), self.pilot.extrapolation
+        steps = np.array([difference(run, level)[..., 0] for level in range(self._top - 2, self._top + 1)])
+        # How the extrapolated value changes from one level to the next.
+        changes = (1 + extra) * steps[1:] - extra * steps[:-1]
         last, before = (SquaredError(0, change, weights) for change in changes[::-1])
         bound = math.sqrt(last.bound(share))
-        earlier = math.sqrt(before.lower_bound()) if self._top - 3 >= self.pilot.level else 0
+        earlier = math.sqrt(before.lower_bound())
         # One small difference may be an accident of sign, so the one before it also counts, at the best order.
         factor = 1 if earlier >= 2 * bound else HALF_ORDER
         return _Look(factor * math.sqrt(last.lower_bound()), max(factor * bound, earlier / 16))
 
     def _work(self, count: int) -> float:
-        return count * REPLICATES * self._paths * 2 * self.pilot.simulator.cost(self._top)
+        return count * REPLICATES * self._paths * 3.6 * self.pilot.simulator.cost(self._top)
 
     @property
     def work(self) -> float:
@@ -115,21 +136,28 @@ class StepBias:
             if forecast <= target or 2 * self._work(1024) > work:
                 break
             # Finer levels have less noise too, but cost more; they are the cure only for a bias that shows.
-            if (self._last.estimate > 0.4 * target or self._top < self.pilot.level + 4) and self._top < MAX_LEVEL:
+            if self._last.estimate > 0.4 * target and self._top < MAX_LEVEL:
                 self._top += 1
             else:
                 self._paths *= 4 if forecast > 2 * target and 4 * self._work(1024) <= work else 2
             self._last = None
         if self.ladder.top != self._top:
-            levels, cost = range(self.pilot.level, self._top + 1), self.pilot.simulator.cost
-            values, weights = self._levels(rng, 128, levels, self.pilot.simulator.block, solution)
-            terms = np.concatenate([values[:1], np.diff(values, axis=0)])
-            terms[-1] *= 1 + self.pilot.extrapolation
-            # A rung's mean counts as noise too, where it runs on only some replicates.
-            variances = (terms.var(2, ddof=1) + 0.1 * (terms.mean(2) ** 2) * (np.arange(len(terms)) > 0)[:, None]) @ weights
-            merits = np.sqrt((variances + 1e-300) / [cost(n) * (1.5 if n > levels[0] else 1) for n in levels])
-            self.ladder = Ladder(self.pilot, tuple(np.clip(merits[1:] / merits[0], 1 / 128, 1)))
+            self.ladder = self._best_ladder(rng, solution)
         return forecast
+
+    def _best_ladder(self, rng: np.random.Generator, solution: Any) -> Ladder:
+        """The base and the shares that give the least variance for their cost."""
+        run, weights = self._sample(rng, 128, self.pilot.simulator.block, solution)
+        levels = range(self.pilot.level, self._top + 1)
+        costs = np.array([self.pilot.simulator.cost(level) for level in levels])
+        plain = np.array([run(level, 1)[..., 0].var(1, ddof=1) @ weights for level in levels]) + 1e-300
+        steps = np.array([difference(run, level)[..., 0] for level in levels[1:]])
+        steps[-1] *= 1 + self.pilot.extrapolation
+        # A rung's mean counts as noise too, where it runs on only some replicates.
+        rungs, rung_costs = (steps.var(2, ddof=1) + 0.3 * steps.mean(2) ** 2) @ weights, DIFFERENCE_COST * costs[1:]
+        base = int(np.argmin([np.sqrt(plain[j] * costs[j]) + np.sqrt(rungs * rung_costs)[j:].sum() for j in range(len(rungs))]))
+        shares = np.sqrt(rungs / rung_costs / (plain[base] / costs[base]))[base:]
+        return Ladder(self.pilot, levels[base], tuple(np.clip(shares, 1 / 256, 1)))
 
     def bound(self, rng: np.random.Generator, share: float, solution: Any = None) -> float:
         if not self.pilot.is_stepped:

@@ -64,7 +64,7 @@ class _Values:
     def cost(self, level: int) -> float:
         return self.simulator.cost(level, self._group)
 
-    def sums(self, rows: np.ndarray, term: int, first: int, paths: int, level: int) -> list[np.ndarray]:
+    def sums(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> list[np.ndarray]:
         """The simulator's sums, with axes (rows, replicates)."""
         order = np.argsort(self._kinds[rows], kind="stable")
         kinds = self._kinds[rows][order]
@@ -74,12 +74,12 @@ class _Values:
         members[group, place] = rows[order]
         salts = np.random.default_rng([self.seed, term]).integers(0, 2**64, REPLICATES, np.uint64)
         words = _scramble(_scramble(self.classes[leaders])[:, None] ^ salts).view(np.uint32).reshape(-1, REPLICATES, 2)
-        sums = self.simulator.run(self.points[members], words, paths, first=first, level=level, slopes=self.slopes)
+        sums = self.simulator.run(self.points[members], words, paths, first=first, level=level, mirror=mirror, slopes=self.slopes)
         back = np.argsort(order)
         return [array[group[back], :, place[back]] for array in sums]
 
-    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int) -> Draws:
-        mean, largest, magnitude, slopes = self.sums(rows, term, first, paths, level)
+    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws:
+        mean, largest, magnitude, slopes = self.sums(rows, term, first, paths, level, mirror)
         return Draws(slopes if self.slopes else mean[..., None], largest.max(1), magnitude.mean(1))
 
 
@@ -114,8 +114,8 @@ class _Quotients:
     def cost(self, level: int) -> float:
         return 5 * self._inner.cost(level)
 
-    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int) -> Draws:
-        sums = self._inner.sums((5 * rows[:, None] + np.arange(5)).ravel(), term, first, paths, level)
+    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws:
+        sums = self._inner.sums((5 * rows[:, None] + np.arange(5)).ravel(), term, first, paths, level, mirror)
         mean, largest, magnitude = (array.reshape(-1, 5, REPLICATES) for array in sums[:3])
         return Draws(mean.swapaxes(1, 2) @ self._weights[rows], largest.max((1, 2)), magnitude.mean((1, 2)))
 

@@ -1,5 +1,6 @@
 """Quantities at many points, each refined by replicated multilevel sampling until its 95% interval is narrow enough."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._devices import Clock
 from .._paths.stepped import MAX_LEVEL
-from .labels import HALF_ORDER
+from .labels import DIFFERENCE_COST, HALF_ORDER, difference
 from .pilot import Pilot
 
 REPLICATES = 32
@@ -34,7 +35,7 @@ class Quantity(Protocol):
 
     sensitivity: np.ndarray
 
-    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int) -> Draws: ...
+    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws: ...
 
     def cost(self, level: int) -> float: ...
 
@@ -64,7 +65,7 @@ class Series:
         self.value = self.error = np.zeros(quantity.sensitivity.shape)
 
     def _cost(self, term: int) -> float:
-        return REPLICATES * self.quantity.cost(self.pilot.level + term) * (1.5 if term else 1)
+        return REPLICATES * self.quantity.cost(self.pilot.level + term) * (DIFFERENCE_COST if term else 1)
 
     def _extend(self, index: int, rows: np.ndarray) -> None:
         """Double the paths of one term at these points."""
@@ -75,16 +76,16 @@ class Series:
         term, level, before = self._terms[index], self.pilot.level + index, self._terms[index].paths[rows]
         for first in np.unique(before).tolist():
             same, paths = rows[before == first], first or self.pilot.simulator.block
-            for part in np.array_split(same, -(-len(same) * width // 2**14)):
-                if not len(part):
-                    continue
-                draws = self.quantity.draw(part, index, first, paths, level)
-                means = draws.means - self.quantity.draw(part, index, first, paths, level - 1).means if index else draws.means
+            for part in np.array_split(same, min(-(-len(same) * width // 2**14), len(same))):
+                draw = functools.partial(self.quantity.draw, part, index, first, paths)
+                if index:
+                    means = difference(lambda level, mirror, draw=draw: draw(level, mirror).means, level)  # type: ignore[misc]
+                else:
+                    means, largest, magnitude = draw(level, 1)
+                    self._largest[part] = np.maximum(self._largest[part], largest)
+                    self._total[part] += magnitude * paths * REPLICATES
                 term.means[part] = means = (term.means[part] + means) / 2 if first else means
                 term.mean[part], term.width[part] = means.mean(1), _QUANTILE * means.std(1, ddof=1) / REPLICATES**0.5
-                if not index:
-                    self._largest[part] = np.maximum(self._largest[part], draws.largest)
-                    self._total[part] += draws.magnitude * paths * REPLICATES
             term.paths[same] += paths
             self.work += len(same) * paths * self._cost(index)
 

@@ -61,7 +61,7 @@ def design(
         rests = [1 - energy[: min(4, d - 1)].sum() for _, energy in spectra]
         choice = int(len(rests) > 1 and rests[1] < min(0.5 * rests[0], 0.01))
         scaling, (directions, energy) = options[choice], spectra[choice]
-        is_ridge = rests[choice] < 1e-3 and d > 4
+        is_ridge = rests[choice] < 2e-3 and d > 4
         needed = int(np.count_nonzero(np.cumsum(energy) < 1 - 1e-4)) + 3
         rank = min(rank, len(directions), 4 * -(-needed // 4) if is_ridge else rank)
         projection = directions[:rank].T * d**0.5 * np.maximum(energy[:rank] / energy.max(), 1e-6) ** 0.25

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._devices import capacity
 from .._estimation.certifier import Certifier
 from .._estimation.labels import Ladder
 from .._estimation.pilot import Pilot, pathwise_inputs, slope_columns
@@ -62,7 +63,7 @@ class Labeller:
         return groups, np.repeat(weights[:: self.group], self.group)
 
     def new_network(self, rng: np.random.Generator, tier: int, solution: Any, earlier: Fitted | None) -> Fitted:
-        """Designed from pathwise gradients where they hold, or else from the gradients of an earlier network."""
+        """Designed from pathwise gradients where they hold, or else from quotients or, if too dear, an earlier network."""
         simulator, d = self.pilot.simulator, self.problem.dimension
         groups, _ = self.points(rng, 4096 if d <= 1000 else 1024)
         points, few = groups.reshape(-1, groups.shape[2]), groups[: 512 // self.group]
@@ -71,9 +72,21 @@ class Labeller:
         slopes = None
         if "x" in self.slopes:
             slopes = np.nan_to_num(sums.slopes[..., :d].swapaxes(0, 1).reshape(2, -1, d), posinf=0, neginf=0)
+        elif (count := int(min(2e9 * capacity() / (512 * (d + 1) * simulator.cost(self.pilot.level)), 256))) >= 32:
+            slopes = self._quotients(rng, points[:count], points[:, 1 : 1 + d].std(0), options)
         elif earlier:
             slopes = np.tile(evaluate(earlier, points[:512], 1)[:, 1 : 1 + d], (2, 1, 1))
         return design(self.problem, points, sums.mean.mean(1).ravel(), slopes, tier, rng)
+
+    def _quotients(self, rng: np.random.Generator, points: np.ndarray, spreads: np.ndarray, options: Any) -> np.ndarray:
+        """Two samples of a rough gradient, from steps on shared noise. They are biased, but show its directions."""
+        steps = np.eye(len(spreads) + 1, points.shape[1])
+        steps[:, 1 : 1 + len(spreads)] *= 0.2 * spreads
+        moved, words = points[:, None] + steps * (np.arange(len(steps)) > 0)[:, None], seeds(rng, len(points), 2)
+        groups = moved.reshape(-1, 1, points.shape[1])
+        means = self.pilot.simulator.run(groups, np.repeat(words, len(steps), 0), 256, **options).mean
+        means = means.reshape(len(points), len(steps), 2).transpose(2, 0, 1)
+        return (means[..., 1:] - means[..., :1]) / np.where(spreads > 0, 0.2 * spreads, 1)
 
     def rows(
         self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, scaling: Scaling, solution: Any

@@ -56,7 +56,7 @@ class Layout:
     @property
     def cost(self) -> float:
         """A model of the work for one value, in about a nanosecond of one core."""
-        return self.dimension * (2 + self.rank / 20 + 0.5 * self.pooled) + self.units**2 / 12 + 3 * self.units
+        return self.dimension * (2 + self.rank / 20 + 1.4 * self.pooled) + self.units**2 / 12 + 3 * self.units
 
 
 @jax.tree_util.register_dataclass

@@ -1,12 +1,13 @@
 """The compiled part of training: steps of SOAP on batches of labels."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._devices import kernel
+from .._devices import kernel, on_cpu
 from . import soap
 from .network import Layout, Weights, forward
 
@@ -43,9 +44,18 @@ def train(
 ) -> tuple[Weights, Moments, Array]:
     """`schedule` holds each step's number and rate. Returns the mean squared misfit of the values too."""
 
+    def gradient(weights: Weights, batch: Array) -> tuple[Weights, Array]:
+        return jax.grad(_loss, has_aux=True)(weights, layout, batch, slopes, balance)
+
+    # On a CPU, the pooled features of a whole batch would fall out of the cache, so it goes through in parts.
+    parts, (steps, rows, columns) = 1, batches.shape
+    while on_cpu() and rows // parts > 16 and rows // parts * layout.dimension * layout.pooled > 200_000:
+        parts *= 2
+    batches = batches.reshape(steps, parts, -1, columns)
+
     def step(state: tuple[Weights, Moments], item: Any) -> Any:
         (weights, moments), (batch, (number, rate)) = state, item
-        gradients, loss = jax.grad(_loss, has_aux=True)(weights, layout, batch, slopes, balance)
+        gradients, loss = jax.tree.map(lambda part: part.mean(0), lax.map(functools.partial(gradient, weights), batch))
         updates = {name: soap.direction(moments[name], gradients[name], number) for name in weights}
         weights = {name: weights[name] - rate * updates[name][0] for name in weights}
         return (weights, {name: updates[name][1] for name in weights}), loss

@@ -86,7 +86,7 @@ class Trainer:
         expected = 0 if reading is None or self._round is None else reading.error * (self._round.steps / steps) ** 0.5
         target = max(self.certifier.tolerance.allows(self.certifier.pilot.norm), expected)
         work = steps * self._step_cost * capacity()
-        ladder = self.certifier.ladder(self.rng, target, work, self._solution(earlier))
+        ladder = self.certifier.ladder(self.rng, target, work / 8, self._solution(earlier))
         if not self.is_busy:
             self._round = self._plan(steps, ladder, growth is None and reading is not None)
         try:
@@ -118,7 +118,7 @@ class Trainer:
         rows = max(int(paths / each), 4 * _BATCH) // labeller.group * labeller.group
         room = min(max(rows // 12, 2 * _BATCH), _STORE // columns) if self._guess else rows
         self._store = np.zeros((room, columns), np.float32)
-        return _Round(steps, max(round(min(steps, 2 * epochs * rows / _BATCH) / STEPS), 8), rows, each, is_timed)
+        return _Round(steps, max(round(min(steps, 24 * rows / _BATCH) / STEPS), 8), rows, each, is_timed)
 
     def _label(self, count: int, ladder: Ladder, solution: Any) -> np.ndarray:
         assert self.network is not None and self._round is not None

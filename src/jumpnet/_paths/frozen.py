@@ -42,11 +42,11 @@ def _draw(model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, l
         noise, cells = Noise(table, min(_LEADS, len(table.block)), seed, number), jnp.arange(1 << level, dtype=jnp.int32)
         source_time, rates = uniform(noise.take(1)[0]), [over_paths(term.intensity, {}) * span for term in model.terms]
         clocks = [noise.take(term.clocks, lead=term.clocks == 1)[1] for term in model.terms]
-        bridge, stack = brownian_bridge(model, noise, span, jnp.int32(level))
+        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1)
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
-            increments, stack = bridge(number, stack)
-            return stack, model.shock(over_paths(model.diffusion, {}), correlate(model.correlation(), increments))
+            increments, stack = bridge(0, number, stack)
+            return stack, model.shock(over_paths(model.diffusion, {}), correlate(model.correlation(), increments * span**0.5))
 
         jumps, offset = [], uniform(noise.take(1)[0])
         for term, rate, bits, count in zip(model.terms, rates, clocks, slots, strict=True):

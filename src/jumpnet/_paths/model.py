@@ -52,6 +52,8 @@ class Term:
     needs_spare: bool = _static()
     # How many counts the Poisson table must span.
     window: int = _static()
+    # Its jumps are few, at times that no state affects, and their sizes depend on x: it pays to step right up to them.
+    may_cut: bool = _static()
 
     def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Any], Array]:
         """A function from a jump's number to its mark, of shape (*mark_shape, paths)."""
@@ -110,10 +112,16 @@ class Model:
         return not any(p.uses & {"t", "x"} for p in programs) and not any(t.needs_spare for t in self.terms)
 
     @property
+    def cutter(self) -> Term | None:
+        """The term to whose jump times the grid of steps adapts."""
+        return next((term for term in self.terms if term.may_cut), None)
+
+    @property
     def weak_order(self) -> int:
         """The order that the stepper's bias is expected to have. It guides extrapolation; bounds never assume it."""
-        coupled = [term for term in self.terms if "x" in term.intensity.uses | term.size.uses]
-        commute = not coupled or (len(self.terms) == 1 and coupled[0].clocks == 1)
+        split = [term for term in self.terms if term is not self.cutter]
+        coupled = [term for term in split if "x" in term.intensity.uses | term.size.uses]
+        commute = not coupled or (len(split) == 1 and coupled[0].clocks == 1)
         plain = "x" not in self.diffusion.uses and not any(term.needs_spare for term in self.terms)
         return 2 if commute and plain else 1
 
@@ -180,9 +188,9 @@ def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[...,
         raise InputError(f"intensity: with these marks a clock may expect {_limits.VISITED_JUMPS:,} jumps, not {most:g}")
     marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
     # With parameters the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
-    term = Term(
-        rates, program, marks, clocks, shape, is_gaussian, jump.compensated and not mean, _window(most, bool(rates.uses))
-    )
+    window, may_cut = _window(most, bool(rates.uses)), clocks == 1 and "x" in program.uses and most <= 8
+    needs_spare = jump.compensated and not mean
+    term = Term(rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"})
     return term, mean and (lambda **values: intensity(**values) * mean(**values))
 
 

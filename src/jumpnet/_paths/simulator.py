@@ -41,8 +41,8 @@ def _dimensions(model: Model) -> tuple[int, int]:
     return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
 
 
-def _start(model: Model, row: Array, level: Array) -> Start:
-    return Start(row[0], row[1], dict(zip(model.parameters, row[2:], strict=True)), level)
+def _start(model: Model, row: Array, level: Array, mirror: Any = 1) -> Start:
+    return Start(row[0], row[1], dict(zip(model.parameters, row[2:], strict=True)), level, mirror)
 
 
 @kernel("slopes", "lanes", "rounds")
@@ -50,12 +50,12 @@ def _run(
     model: Model, table: Sobol, solution: Any, rows: Any, counts: Array, slopes: tuple[str, ...], lanes: int, rounds: int
 ) -> Array:
     """Block `first + j` of row i, for j < blocks, lands at i * blocks + j. `lanes` blocks are simulated at once."""
-    count, first, blocks, level = counts
+    count, first, blocks, level, mirror = counts
 
     def block(index: Array) -> Array:
         start, x, seed = (array[jnp.minimum(index // blocks, count - 1)] for array in rows)
         noise = functools.partial(Noise, table, _dimensions(model)[0], seed, first + index % blocks)
-        return summaries(model, noise, _start(model, start, level), x, solution, slopes)
+        return summaries(model, noise, _start(model, start, level, mirror), x, solution, slopes)
 
     def fill(index: Array, results: Array) -> Array:
         indices = index * lanes + jnp.arange(lanes, dtype=jnp.int32)
@@ -110,7 +110,9 @@ class Simulator:
             visited = sum(4 for term in model.terms if not term.is_gaussian)
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + visited) + model.drivers**2 / 30 * (len(model.diffusion.shape) - 1)
             return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
-        return (self._width + 3) * (4 + 7 * len(model.terms) + 6 * (model.floors is not None)) * (2**level + 2)
+        split, floored = len(model.terms) - (model.cutter is not None), model.floors is not None
+        cells = (2**level + 2 * bool(split)) * (1 + bool(model.source)) * (6 if model.cutter else 1)
+        return (self._width + 2) * (3 + 3 * split + 8 * floored) * cells
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
         d, count = self.problem.dimension, len(points)
@@ -128,6 +130,7 @@ class Simulator:
         *,
         first: int = 0,
         level: int = 0,
+        mirror: int = 1,
         slopes: tuple[str, ...] = (),
         solution: Any = None,
     ) -> Sums:
@@ -147,10 +150,13 @@ class Simulator:
         height, flat = min(capacity, max(share // span, 1)), seeds.reshape(-1, 2)
         columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
 
+        # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
+        order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
+
         def job(row: int, block: int) -> np.ndarray:
-            indices, width = np.arange(row, min(row + height, len(flat))), min(span, blocks - block)
+            indices, width = order[row : row + height], min(span, blocks - block)
             rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
-            counts = np.array([len(indices), first // self.block + block, width, level], np.int32)
+            counts = np.array([len(indices), first // self.block + block, width, level, mirror], np.int32)
             results = np.asarray(_run(*self._resident.here(), solution, rows, counts, slopes, lanes, rounds))
             results = results.reshape(-1, group, columns)[: len(indices) * width].reshape(-1, width, group, columns)
             sums = results.sum(1, np.float64) / blocks
@@ -166,7 +172,7 @@ class Simulator:
                 part = total[row : row + height]
                 part[..., 1], sums[..., 1] = np.maximum(part[..., 1], sums[..., 1]), 0
                 part += sums
-        total = total.reshape(count, replicates, group, columns)
+        total = total[np.argsort(order)].reshape(count, replicates, group, columns)
         if not np.isfinite(total[..., 0]).all():
             row, replicate, member = np.argwhere(~np.isfinite(total[..., 0]))[0]
             raise NotFiniteError(self._diagnose(points[row, member], seeds[row, replicate], level))

@@ -1,9 +1,11 @@
 """Time steps, for coefficients that depend on t or x.
 
-Level l has 2^l equal cells. Each cell is one Heun step of the drift and the diffusion. At each node the jumps of
-the two half cells beside it fire one by one, each from the state that the last one left (Strang splitting): a
-clock fires when the integral of its intensity passes an Exp(1) draw. The Brownian path is a dyadic bridge, and
-the k-th jump has the k-th draw and mark, so all levels with one seed follow the same path.
+One jump term whose size depends on x, if it has a constant, modest intensity, cuts each path into segments at its
+exact jump times; otherwise a path is one segment. Level l has 2^l equal cells in each segment, and each cell is
+one Heun step of the drift and the diffusion. At each node the other terms' jumps in the two half cells beside it
+fire one by one, each from the state that the last one left (Strang splitting): a clock fires when the integral of
+its intensity passes an Exp(1) draw. The Brownian path is a dyadic bridge, and the k-th jump has the k-th draw and
+mark, so all levels with one seed follow the same path.
 
 Coefficients are read at a random time in each cell. With a fixed time, a coefficient that jumps in t could give
 the same wrong answer on several levels, and its bias would go unmeasured.
@@ -40,95 +42,146 @@ class _Clock(NamedTuple):
     fired: Array
 
 
+class _State(NamedTuple):
+    y: Array
+    log_discount: Array
+    log_weight: Array
+    clocks: list[_Clock]
+
+
 def walker(
-    model: Model, noise: Noise, parameters: dict[str, Array], t: Array, remaining: Array, level: Array, force: bool
-) -> Callable[[Array, Array], tuple[Visit, Visit]]:
-    """A function from x, and a share of the remaining time for each path, to the visits at T and at that time."""
-    cells, paths = 1 << level, noise.paths
-    h, (bridge, stack) = remaining / cells, brownian_bridge(model, noise, remaining, level)
-    terms = [_jump_phase(term, noise, parameters, remaining, force) for term in model.terms]
+    model: Model, noise: Noise, parameters: dict[str, Array], t: Array, level: Array, mirror: Array, force: bool
+) -> Callable[[Array, Array], Visit]:
+    """A function from x, and the time that elapses on each path, to the visit then."""
+    cells, paths, cutter = 1 << level, noise.paths, model.cutter
+    cuts = cutter and _cuts(cutter, noise, parameters, force)
+    bridge, stack = brownian_bridge(model, noise, level, mirror, 1 if cutter is None else 2 * JUMP_DRAWS)
+    terms = [_jump_phase(term, noise, parameters, force) for term in model.terms if term is not cutter]
     spares = [(term, term.mark_stream(noise, parameters, 0)) for term in model.terms if term.needs_spare]
     offset = uniform(noise.take(1)[0])
 
-    def walk(x: Array, share: Array) -> tuple[Visit, Visit]:
+    def walk(x: Array, elapsed: Array) -> Visit:
         def position(y: Array) -> Array:
             return model.position(x, model.growth(y))
 
-        def drift(cell: Array, time: Array, y: Array) -> Array:
-            total = over_paths(model.drift, parameters, t=time, x=position(y))
-            for term, marks in spares:
-                size = over_paths(term.size, parameters, t=time, x=position(y), z=marks(cell))
-                total -= over_paths(term.intensity, parameters, t=time, x=position(y)) * model.relative_move(size)
-            return total
+        def flow(number: Array, time: Array, h: Array, y: Array, increments: Array) -> Array:
+            def drift(y: Array) -> Array:
+                total = over_paths(model.drift, parameters, t=time, x=position(y))
+                for term, marks in spares:
+                    size = over_paths(term.size, parameters, t=time, x=position(y), z=marks(number))
+                    total -= over_paths(term.intensity, parameters, t=time, x=position(y)) * model.relative_move(size)
+                return total
 
-        def flow(cell: Array, time: Array, y: Array, increments: Array) -> Array:
-            slope = drift(cell, time, y)
             if model.floors is not None and len(model.diffusion.shape) == 1 and "x" in model.diffusion.uses:
-                return _floored_step(model, parameters, time, x, y, h, slope, increments, lambda y: drift(cell, time, y))
-            sigma = over_paths(model.diffusion, parameters, t=time, x=position(y))
+                return _floored_step(model, parameters, time, x, y, h, increments, drift)
+            slope, sigma = drift(y), over_paths(model.diffusion, parameters, t=time, x=position(y))
             ahead = y + slope * h + model.shock(sigma, correlate(model.correlation(**parameters), increments))
-            return ahead + (drift(cell, time, ahead) - slope) * h / 2 if "x" in model.drift.uses else ahead
+            return ahead + (drift(ahead) - slope) * h / 2 if "x" in model.drift.uses else ahead
 
-        def node(index: Array, carry: Any) -> Any:
-            y, log_discount, log_weight, stack, clocks, seen = carry
-            start, end = jnp.maximum(index - 0.5, 0), jnp.minimum(index + 0.5, cells)
-            for number, (fire, _) in enumerate(terms):
-                time = t + h * (start + (end - start) * offset)
-                y, log_weight, clocks[number] = fire(position, time, h * (end - start), y, log_weight, clocks[number])
+        def segment(number: Any, begin: Any, end: Any, state: _State) -> _State:
+            """From one share of the elapsed time to another."""
+            start, share = t + begin * elapsed, (end - begin) / cells
+            h = share * elapsed
 
-            def advance() -> Any:
-                (increments, rest), time = bridge(index, stack), t + h * (index + offset)
-                moved = lax.optimization_barrier(flow(index, time, y, increments))
-                rates = [over_paths(model.discount, parameters, t=time, x=position(state)) for state in (y, moved)]
-                step, inside = -h * (rates[0] + rates[1]) / 2, share * cells - index
-                here = (jnp.where(inside < 0.5, y, moved), log_discount + inside * step, log_weight)
-                visit = tuple(jnp.where(inside >= 0, new, old) for new, old in zip(here, seen, strict=True))
-                return moved, log_discount + step, log_weight, rest, clocks, visit
+            def fire(index: Array, state: _State) -> _State:
+                low, high = jnp.maximum(index - 0.5, 0), jnp.minimum(index + 0.5, cells)
+                (y, _, log_weight, clocks), time = state, start + h * (low + (high - low) * offset)
+                for i, (phase, _) in enumerate(terms):
+                    y, log_weight, clocks[i] = phase(position, time, share * (high - low), elapsed, y, log_weight, clocks[i])
+                return state._replace(y=y, log_weight=log_weight)
 
-            return lax.cond(index < cells, advance, lambda: (y, log_discount, log_weight, stack, clocks, seen))
+            def advance(index: Array, state: _State, stack: Array) -> tuple[_State, Array]:
+                (increments, stack), time = bridge(number, index, stack), start + h * (index + offset)
+                y = flow(number << MAX_LEVEL | index, time, h, state.y, increments * jnp.sqrt(h * cells))
+                y = lax.optimization_barrier(y)
+                rates = sum(over_paths(model.discount, parameters, t=time, x=position(side)) for side in (state.y, y))
+                return state._replace(y=y, log_discount=state.log_discount - h * rates / 2), stack
 
-        origin = (jnp.zeros((model.dimension, paths)), jnp.zeros(paths), jnp.zeros(paths))
-        *end, _, _, seen = lax.fori_loop(0, cells + 1, node, (*origin, stack, [clock for _, clock in terms], origin))
+            def node(index: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
+                if not terms:
+                    return advance(index, *carry)
+                return lax.cond(index < cells, advance, lambda _, *rest: rest, index, fire(index, carry[0]), carry[1])
+
+            return lax.fori_loop(0, cells + bool(terms), node, (state, stack))[0]
+
+        state = _State(jnp.zeros((model.dimension, paths)), jnp.zeros(paths), jnp.zeros(paths), [c for _, c in terms])
+        state = cuts(segment, position, t, elapsed, state) if cuts else segment(0, 0.0, 1.0, state)
         # A state that is not finite must show, also behind a payoff that only compares it.
-        end[2] += 0 * end[0].sum(0)
-        return Visit(position(end[0]), *end[1:]), Visit(position(seen[0]), *seen[1:])
+        return Visit(position(state.y), state.log_discount, state.log_weight + 0 * state.y.sum(0))
 
     return walk
 
 
-def brownian_bridge(model: Model, noise: Noise, remaining: Any, level: Any) -> tuple[Callable[..., Any], Array]:
-    """A function for each cell's uncorrelated increments, in order, and its first state.
+def brownian_bridge(model: Model, noise: Noise, level: Any, mirror: Any, segments: int) -> tuple[Callable[..., Any], Array]:
+    """A function for each cell's uncorrelated increments over a unit of time, in order, and its first state.
 
-    The state is a stack of the right halves still to come, one for each depth.
+    The state is a stack of the right halves still to come, one for each depth. `mirror`, 1 or -1, multiplies the
+    finest draws. The first `segments` segments share the Sobol draws.
     """
     stream = noise.stream(model.drivers, BRIDGE_DRAWS)
 
-    def increments(cell: Array, stack: Array) -> tuple[Array, Array]:
+    def increments(segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
         def split(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             whole, stack = carry
             node = jnp.where(depth < 0, 0, (1 << depth) + (cell >> (level - depth)))
-            spread = jnp.sqrt(remaining / jnp.where(depth < 0, 1, 4 << depth))
-            left = whole / 2 + spread * normals(*stream(node))
+            draw = jnp.where(segment < segments, node * segments + segment, (segment << MAX_LEVEL) + node)
+            spread = jnp.where(depth == level - 1, mirror, 1) * lax.rsqrt(jnp.where(depth < 0, 1.0, 4 << depth))
+            left = whole / 2 + spread * normals(*stream(draw))
             return left, lax.dynamic_update_index_in_dim(stack, whole - left, depth + 1, 0)
 
         depth = jnp.where(cell == 0, -1, level - lax.population_count((cell & -cell) - 1))
-        return lax.fori_loop(depth, level, split, (lax.dynamic_index_in_dim(stack, jnp.maximum(depth, 0), 0, False), stack))
+        whole = lax.dynamic_index_in_dim(stack, jnp.maximum(depth, 0), 0, keepdims=False) * (depth >= 0)
+        return lax.fori_loop(depth, level, split, (whole, stack))
 
     return increments, jnp.zeros((MAX_LEVEL + 1, model.drivers, noise.paths))
 
 
-def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], remaining: Array, force: bool) -> Any:
-    """A function that fires a term's jumps over a span of time, and the state of its clocks at the start."""
+def _cuts(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -> Callable[..., _State]:
+    """A function that takes paths through the segments between a term's jumps.
+
+    Jumps are numbered from the end. The latest ones, which matter most where a process forgets its past, then
+    have the same Sobol dimensions on every path.
+    """
+    stream, marks = noise.stream(1, JUMP_DRAWS), term.mark_stream(noise, parameters, JUMP_DRAWS)
+
+    def through(segment: Any, position: Any, t: Array, elapsed: Array, state: _State) -> _State:
+        true = term.intensity(**parameters)[0] * elapsed
+        simulated = forced(true, 1) if force else true
+
+        def gap(number: Any) -> Array:
+            return jnp.minimum((1e-30 - jnp.log(uniform(stream(number)[0]))) / simulated, 2)
+
+        def earlier(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            return carry[0] + 1, carry[1] + gap(carry[0] + 1)
+
+        most, back = lax.while_loop(lambda carry: largest(1 - carry[1]) > 0, earlier, (jnp.int32(0), gap(0)))
+
+        def step(done: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
+            (state, back), number = carry, most - done
+            after, mark = jnp.maximum(back - gap(number), 0) * (number > 0), lax.optimization_barrier(marks(number))
+            size = over_paths(term.size, parameters, t=t + jnp.maximum(1 - back, 0) * elapsed, x=position(state.y), z=mark)
+            log_weight = state.log_weight + (back < 1) * log_ratio(true, simulated)
+            state = state._replace(y=state.y + jnp.where(back < 1, size, 0), log_weight=log_weight)
+            return segment(number, jnp.maximum(1 - back, 0), jnp.maximum(1 - after, 0), state), after
+
+        state = state._replace(log_weight=state.log_weight + jnp.where(true >= 0, simulated - true, jnp.nan))
+        return lax.fori_loop(jnp.int32(0), most + 1, step, (state, back))[0]
+
+    return through
+
+
+def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -> Any:
+    """A function that fires a term's jumps over a share of the elapsed time, and the state of its clocks at the start."""
     stream = noise.stream(term.clocks, JUMP_DRAWS, lead=term.clocks == 1)
     marks, shape = term.mark_stream(noise, parameters, JUMP_DRAWS), (term.clocks, noise.paths)
 
     def threshold(number: Any) -> Array:
         return -jnp.log(uniform(stream(number)[1]))
 
-    def fire(position: Any, time: Array, span: Array, y: Array, log_weight: Array, clock: _Clock) -> Any:
+    def fire(position: Any, time: Array, share: Array, elapsed: Array, y: Array, log_weight: Array, clock: _Clock) -> Any:
         def rates(y: Array) -> tuple[Array, Array]:
             true = over_paths(term.intensity, parameters, t=time, x=position(y))
-            true = jnp.where(true >= 0, true, jnp.nan) * remaining
+            true = jnp.where(true >= 0, true, jnp.nan) * elapsed
             return true, forced(true, term.clocks) if force else true
 
         def due(y: Array, clock: _Clock, left: Array) -> Array:
@@ -144,8 +197,7 @@ def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], remainin
             clock = _Clock(jnp.where(fires, threshold(clock.fired + 1), clock.threshold), clock.fired + fires)
             return y, log_weight, clock, left - wait, due(y, clock, left - wait)
 
-        # Time is counted in units of the remaining time, in which `forced` works.
-        left = jnp.full(shape, span / jnp.where(remaining > 0, remaining, 1))
+        left = jnp.zeros(shape) + share
         start = (y, log_weight, clock, left, due(y, clock, left))
         y, log_weight, clock, left, _ = lax.while_loop(lambda carry: largest(carry[4].astype(jnp.int32)) > 0, jump, start)
         true, simulated = rates(y)
@@ -164,7 +216,6 @@ def _floored_step(
     x: Array,
     y: Array,
     h: Array,
-    slope: Array,
     increments: Array,
     drift: Callable[[Array], Array],
 ) -> Array:
@@ -179,6 +230,7 @@ def _floored_step(
 
     factor, has_floor = model.correlation(**parameters), (jnp.isfinite(model.floors) & ~model.geometric)[:, None]
     bottom = jnp.where(has_floor, model.floors[:, None] - x, y)
+    slope = drift(y)
     mean = y + (slope + drift(y + slope * h)) * h / 2
     sigma, increments, height = diffusion((y + mean) / 2), correlate(factor, increments), mean - bottom
     # Just below the floor, so that rounding cannot leave a trace of noise.

@@ -24,15 +24,25 @@ class Start(NamedTuple):
     remaining: Array
     parameters: dict[str, Array]
     level: Array
+    mirror: Array
 
 
 def visits(model: Model, noise: Noise, start: Start, force: bool) -> tuple[Array, Callable[[Array], tuple[Visit, Visit]]]:
-    """A uniform random time for each path, and a function from x to the visits at T and at that time."""
+    """A uniform random time for each path, and a function from x to the visits at T and at that time.
+
+    The two visits share their noise but lie on different paths: each has the right law, which is all that a mean needs.
+    """
     share = uniform(noise.take(1)[0])
     time = start.t + share * start.remaining
     if not model.is_exact:
-        walk = stepped.walker(model, noise, start.parameters, start.t, start.remaining, start.level, force)
-        return time, lambda x: walk(x, share)
+        walk = stepped.walker(model, noise, start.parameters, start.t, start.level, start.mirror, force)
+        spans = start.remaining * jnp.stack([jnp.ones_like(share), share][: 1 + (force and model.source is not None)])
+
+        def both(x: Array) -> tuple[Visit, Visit]:
+            walks = lax.map(lambda elapsed: walk(x, elapsed), spans)
+            return Visit(*(part[0] for part in walks)), Visit(*(part[-1] for part in walks))
+
+        return time, both
     sample, rate = exact.displacement(model, noise, start.parameters, force), model.discount(**start.parameters)
 
     def reach(elapsed: Array) -> Callable[[Array], Visit]:
@@ -96,5 +106,7 @@ def summaries(
     varied = {name: start.parameters[name] for name in slopes if name != "x"}
     if not varied:
         return summarise({})[1]
-    derivatives, summary = jax.jacfwd(summarise, has_aux=True)(varied)
-    return jnp.column_stack([summary, *(derivatives[name] for name in varied)])
+    # One direction at a time: a batch of them would put broadcasts into XLA's reductions, which makes those slow.
+    _, derivative, summary = jax.linearize(summarise, varied, has_aux=True)
+    directions = [{other: jnp.asarray(other == name, float) for other in varied} for name in varied]
+    return jnp.column_stack([summary, *map(derivative, directions)])
