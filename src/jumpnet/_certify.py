@@ -31,7 +31,9 @@ def new_certifier(problem: Problem, tolerance: Tolerance, rng: np.random.Generat
     return Certifier(run_pilot(problem, region.draw(rng, 32)[0], aim, rng, solution), region, tolerance)
 
 
-def certify_measured(problem: Problem, network: Measured, tolerance: Tolerance, seed: int | None, budget: float) -> Certificate:
+def certify_measured(
+    problem: Problem, network: Measured, tolerance: Tolerance, seed: int | None, budget: float
+) -> Certificate:
     check_positive("the budget", budget)
     if seed is None:
         seed = int(from_first(np.random.default_rng().integers(0, 2**52, 1))[0])
@@ -74,5 +76,7 @@ def certify(
                 raise InputError(f"the function must return one value for each point, not the shape {np.shape(values)}")
             return values
 
-    network = Measured(lambda points: np.asarray(Wrapped().apply(points), float), Wrapped() if problem.is_semilinear else None)
+    network = Measured(
+        lambda points: np.asarray(Wrapped().apply(points), float), Wrapped() if problem.is_semilinear else None
+    )
     return certify_measured(problem, network, Tolerance.of(tol, abs_tol, 1e-2), seed, budget)

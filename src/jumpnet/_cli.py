@@ -57,7 +57,9 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Gradient = Annotated[bool, typer.Option("--gradient", help="Add the derivative in each coordinate and parameter.")]
-TableOut = Annotated[Path | None, typer.Option("--out", help="A .csv, .xlsx or .parquet file. Default: standard output.")]
+TableOut = Annotated[
+    Path | None, typer.Option("--out", help="A .csv, .xlsx or .parquet file. Default: standard output.")
+]
 Cluster = Annotated[bool, _shared("Join the processes of a SLURM or Open MPI job.", "--cluster")]
 Coordinator = Annotated[str | None, _shared("Or name the process of rank 0.", metavar="HOST:PORT")]
 Processes = Annotated[int | None, _shared("With --coordinator: how many processes there are.")]
@@ -112,7 +114,9 @@ def solve(
     budget: Budget = 600,
     seed: Seed = 0,
     settings: Settings = None,
-    checkpoint: Annotated[Path | None, typer.Option(metavar="DIR", help="Save progress here, and resume from it.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save progress here, and resume from it.")
+    ] = None,
     as_json: Json = False,
     cluster: Cluster = False,
     coordinator: Coordinator = None,
@@ -123,7 +127,10 @@ def solve(
     started, out = time.perf_counter(), out or Path(f"{problem.stem}.jumpnet")
     _check_out(out, problem)
     is_first, failure = _join(cluster, coordinator, processes, rank), None
-    equation, options = _problem(problem, settings), {"tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint}
+    equation, options = (
+        _problem(problem, settings),
+        {"tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint},
+    )
     run: Any = jn.solve
     try:
         with display(not is_first) as progress:
@@ -167,7 +174,9 @@ def evaluate(
 def estimate(
     problem: ProblemFile,
     points: Annotated[Path | None, typer.Option(help=_POINTS)] = None,
-    at: Annotated[str | None, typer.Option(metavar="t,x1,...,xd", help="One point. One x stands for every coordinate.")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="t,x1,...,xd", help="One point. One x stands for every coordinate.")
+    ] = None,
     gradient: Gradient = False,
     out: TableOut = None,
     tol: Annotated[float | None, typer.Option(help="Relative to the root mean square of u. Default: 1e-3.")] = None,
@@ -198,7 +207,9 @@ def estimate(
     inputs = table.points[:, 0], table.points[:, 1 : 1 + d], table.points[:, 1 + d :] if domain.parameters else None
     run = jn.estimate
     try:
-        result = run(equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=_left(budget, started), seed=seed)
+        result = run(
+            equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=_left(budget, started), seed=seed
+        )
     except ToleranceError as error:
         result, failure = error.result, error
     if is_first:
@@ -268,6 +279,10 @@ def main() -> None:
         print(f"jumpnet: {error}", file=sys.stderr)
         sys.exit(_MISSED)
     except WorkerError as error:
-        print(f"jumpnet: error: {error}. If there is a checkpoint, the same command resumes from it", file=sys.stderr, flush=True)
+        print(
+            f"jumpnet: error: {error}. If there is a checkpoint, the same command resumes from it",
+            file=sys.stderr,
+            flush=True,
+        )
         # An ordinary exit would wait at a barrier for the lost process.
         os._exit(1)

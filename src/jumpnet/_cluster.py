@@ -31,4 +31,6 @@ def join_cluster(coordinator: str | None = None, processes: int | None = None, r
             shutdown_timeout_seconds=4 * _HEARTBEAT,
         )
     except ValueError as error:
-        raise InputError(f"no SLURM or Open MPI job was found; give the coordinator, processes and rank ({error})") from None
+        raise InputError(
+            f"no SLURM or Open MPI job was found; give the coordinator, processes and rank ({error})"
+        ) from None

@@ -49,7 +49,9 @@ def slices(solution: Solution) -> list[Slice]:
     low, high = np.quantile(points, [0.01, 0.99], axis=0)
     (low[0], high[0]), centre[0] = domain.times, 0.75 * domain.times[0] + 0.25 * domain.times[1]
     columns = [0, *(1 + np.argsort(-sensitivities(solution)[1]))]
-    is_free = (high > low) & ~(isinstance(domain.law, Discrete) & np.isin(range(len(low)), range(1, domain.dimension + 1)))
+    is_free = (high > low) & ~(
+        isinstance(domain.law, Discrete) & np.isin(range(len(low)), range(1, domain.dimension + 1))
+    )
     lines = []
     for column in [column for column in columns if is_free[column]][:3] or [0]:
         line = np.tile(centre, (81 if is_free[column] else 1, 1))
@@ -59,7 +61,11 @@ def slices(solution: Solution) -> list[Slice]:
             error = solution.certificate.absolute_error
             tolerance = Tolerance(absolute=error / 2) if 0 < error < math.inf else Tolerance(1e-3)
             reference = estimate_points(solution.problem, line[checked], tolerance, Clock(_SECONDS / 2), 0, False)
-        lines.append(Slice(domain.columns[column], line[:, column], solution.at_points(line, 0, "extrapolate"), checked, reference))
+        lines.append(
+            Slice(
+                domain.columns[column], line[:, column], solution.at_points(line, 0, "extrapolate"), checked, reference
+            )
+        )
     return lines
 
 

@@ -66,7 +66,9 @@ def evaluate(network: Network, points: np.ndarray, order: int = 0) -> np.ndarray
 
     def job(start: int) -> None:
         part = points[start : start + rows]
-        padded = part if len(part) == chunks * height else np.pad(part, ((0, chunks * height - len(part)), (0, 0)), "edge")
+        padded = (
+            part if len(part) == chunks * height else np.pad(part, ((0, chunks * height - len(part)), (0, 0)), "edge")
+        )
         values = _chunks(resident.here(), padded.reshape(chunks, height, -1), np.int32(-(-len(part) // height)), order)
         results[start : start + rows] = np.asarray(values).reshape(-1, *results.shape[1:])[: len(part)]
 

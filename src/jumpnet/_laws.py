@@ -333,7 +333,9 @@ class Discrete(Law):
 
     def resolved(self, size: int) -> Self:
         if self.values.ndim not in (1, 2) or self.values.shape[1:] not in ((), (1,), (size,)) or not self.values.size:
-            raise InputError(f"values: must be a list of numbers or of rows of {size}, not of shape {self.values.shape}")
+            raise InputError(
+                f"values: must be a list of numbers or of rows of {size}, not of shape {self.values.shape}"
+            )
         count = len(self.values)
         weights = np.ones(count) if self.weights is None else self.weights
         if weights.shape not in ((count,), (count, 1)):

@@ -39,7 +39,9 @@ def _picture(title: str, caption: str, figure: Figure) -> str:
 
 def _verdict(solution: Solution) -> str:
     certificate = solution.certificate
-    words = f"<b>The tolerance, {escape(str(certificate.tolerance))}, was {'met' if certificate.met else 'not met'}.</b> "
+    words = (
+        f"<b>The tolerance, {escape(str(certificate.tolerance))}, was {'met' if certificate.met else 'not met'}.</b> "
+    )
     if math.isfinite(certificate.relative_bound):
         words += (
             f"With {certificate.confidence:.0%} confidence, the network's root mean square error over the region is at "
@@ -66,7 +68,9 @@ def write_report(solution: Solution, path: str | Path) -> None:
         "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each on average",
     }
     if certificate.gradient_error is not None:
-        facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e}, at most {certificate.gradient_bound:.1e}"
+        facts["Gradient"] = (
+            f"relative error about {certificate.gradient_error:.1e}, at most {certificate.gradient_bound:.1e}"
+        )
     rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items())
     parts = [_verdict(solution), f"<table>{rows}</table>", "<h2>The equation</h2>", _EQUATION]
     if file:
@@ -77,10 +81,14 @@ def write_report(solution: Solution, path: str | Path) -> None:
     caption = "Lines through one typical point of the region. Bars, where Monte Carlo applies, are 95% intervals."
     parts.append(_picture("Slices", caption, plots.slices(solution)))
     if solution.has_problem:
-        parts.append(_picture("Error by time", "Measured afresh, with two standard errors.", plots.error_by_time(solution)))
+        parts.append(
+            _picture("Error by time", "Measured afresh, with two standard errors.", plots.error_by_time(solution))
+        )
     caption = "How far u moves when one input moves by its standard deviation in the region."
     parts.append(_picture("Sensitivities", caption, plots.sensitivities(solution)))
-    parts.append(_picture("The course of the run", "Each round ends with a reading of the error.", plots.history(solution)))
+    parts.append(
+        _picture("The course of the run", "Each round ends with a reading of the error.", plots.history(solution))
+    )
     title = file.text.splitlines()[0].lstrip("# ")[:200] if file and file.text.startswith("#") else "A jumpnet solution"
     with replacing(path) as temporary:
         temporary.write_text(_PAGE.format(title=escape(title), body="\n".join(parts)), "utf-8")

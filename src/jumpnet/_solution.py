@@ -77,7 +77,9 @@ class Solution:
 
     def _require_smooth(self, what: str, outside: str) -> None:
         if self.run["method"] == "construct":
-            raise InputError(f"a constructed network is piecewise linear, with steep gates in t, so it has no useful {what}")
+            raise InputError(
+                f"a constructed network is piecewise linear, with steep gates in t, so it has no useful {what}"
+            )
         if outside == "estimate":
             raise InputError(f'outside="estimate" gives values and gradients, but no {what}')
 
@@ -102,9 +104,13 @@ class Solution:
 
             d, certificate = self.domain.dimension, self.certificate
             inputs = points[rows, 0], points[rows, 1 : 1 + d], points[rows, 1 + d :] if self.domain.parameters else None
-            allowed = min(certificate.absolute_bound, certificate.tolerance.allows(np.nan_to_num(certificate.norm)) or np.inf)
+            allowed = min(
+                certificate.absolute_bound, certificate.tolerance.allows(np.nan_to_num(certificate.norm)) or np.inf
+            )
             try:
-                result = estimate(self.problem, *inputs, tol=1e-3, abs_tol=allowed if allowed < np.inf else None, gradient=bool(order))
+                result = estimate(
+                    self.problem, *inputs, tol=1e-3, abs_tol=allowed if allowed < np.inf else None, gradient=bool(order)
+                )
             except InputError as error:
                 raise InputError(f"among the rows outside the region, {error}") from None
             values[rows] = np.column_stack([np.nan * rows, result.gradient]) if order else result.value
@@ -132,7 +138,9 @@ class Solution:
         """A new certificate, from fresh randomness unless a seed is given."""
         from ._certify import certify_measured, measured
 
-        return certify_measured(self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget)
+        return certify_measured(
+            self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget
+        )
 
     def summary(self) -> dict[str, Any]:
         """The facts that `jumpnet info --json` prints."""

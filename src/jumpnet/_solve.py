@@ -106,7 +106,9 @@ def solve(
 
 def _fingerprint(problem: Problem, method: str) -> str:
     model, domain = build(problem, np.float64), problem.domain
-    programs = [leaf for leaf in jax.tree.leaves(model, lambda node: isinstance(node, Program)) if isinstance(leaf, Program)]
+    programs = [
+        leaf for leaf in jax.tree.leaves(model, lambda node: isinstance(node, Program)) if isinstance(leaf, Program)
+    ]
     structure = method, domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
     digest = hashlib.sha256(repr((structure, [program.text() for program in programs])).encode())
     for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon):
@@ -130,7 +132,9 @@ class _Run:
         self.checkpoint = Checkpoint(folder, _fingerprint(problem, method)) if folder is not None else None
         saved = self.checkpoint.load() if self.checkpoint else None
         # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
-        self.facts: dict[str, Any] = saved.facts if saved else {"starts": 0, "looks": 0, "history": [], "losses": [], "seconds": 0}
+        self.facts: dict[str, Any] = (
+            saved.facts if saved else {"starts": 0, "looks": 0, "history": [], "losses": [], "seconds": 0}
+        )
         self.facts["starts"] += 1
         self._earlier_seconds, self._about = self.facts["seconds"], {"method": method, "seed": int(seed)}
         self.best: Network | None = saved.best if saved else None
@@ -141,7 +145,9 @@ class _Run:
             check_supported(problem, build(problem, np.float64))
         guess = FirstGuess.of(problem, self.rng) if problem.is_semilinear else None
         self.certifier = new_certifier(problem, tolerance, self.rng, guess)
-        self.method: _Method = Trainer(self.certifier, training, guess) if method == "fit" else Builder(self.certifier, training)
+        self.method: _Method = (
+            Trainer(self.certifier, training, guess) if method == "fit" else Builder(self.certifier, training)
+        )
         if saved:
             self.method.restore(saved.network, self.facts["method"], saved.arrays)
 

@@ -129,7 +129,10 @@ class Program:
         border = tuple(sorted(others & {*code.outputs, *(slot for step in late for slot in step.inputs)}))
         first = replace(code, steps=early, outputs=border, tree=jax.tree.structure(border))
         first = replace(first, arguments=tuple(item for item in code.arguments if item[0] != name))
-        arguments = (*(item for item in code.arguments if item[0] == name), *((str(i), s) for i, s in enumerate(border)))
+        arguments = (
+            *(item for item in code.arguments if item[0] == name),
+            *((str(i), s) for i, s in enumerate(border)),
+        )
         steps = tuple(step for step in code.steps if not others.intersection(step.outputs))
         return Program(self.constants, first), Program(self.constants, replace(code, arguments=arguments, steps=steps))
 

@@ -18,7 +18,9 @@ def _joined(function: Callable[..., Any], *values: Any) -> Any:
     """`function` of the values, which may name parameters."""
     if not any(isinstance(value, str) for value in values):
         return function(*map(np.asarray, values))
-    return lambda **named: function(*(named[value] if isinstance(value, str) else np.asarray(value) for value in values))
+    return lambda **named: function(
+        *(named[value] if isinstance(value, str) else np.asarray(value) for value in values)
+    )
 
 
 def _value(value: Any) -> Any:
@@ -26,7 +28,15 @@ def _value(value: Any) -> Any:
 
 
 def _assets(
-    payoff: Any, horizon: float, vol: Any, rate: Any, dividend: Any, intensity: Any, law: type[Law], *marks: Any, **more: Any
+    payoff: Any,
+    horizon: float,
+    vol: Any,
+    rate: Any,
+    dividend: Any,
+    intensity: Any,
+    law: type[Law],
+    *marks: Any,
+    **more: Any,
 ) -> Problem:
     # Without lists, one draw moves every asset on a shared clock.
     dimension = None if any(np.ndim(value) for value in marks) else 1
@@ -50,7 +60,9 @@ def merton(
     **more: Any,
 ) -> Problem:
     """Black-Scholes with normal jumps in the logarithm. Several assets need a `clock`: "shared" or "own"."""
-    return _assets(payoff, horizon, vol, rate, dividend, intensity, Normal, jump_mean, jump_std, assets=assets, clock=clock, **more)
+    return _assets(
+        payoff, horizon, vol, rate, dividend, intensity, Normal, jump_mean, jump_std, assets=assets, clock=clock, **more
+    )
 
 
 def kou(

@@ -23,13 +23,19 @@ def slices(solution: Solution) -> Figure:
     lines = _diagnostics.slices(solution)
     has_reference = lines[0].reference is not None
     figure = Figure((7.5, 4.6 if has_reference else 3), layout="constrained")
-    grid = figure.subplots(1 + has_reference, len(lines), squeeze=False, sharex="col", height_ratios=[2, 1][: 1 + has_reference])
+    grid = figure.subplots(
+        1 + has_reference, len(lines), squeeze=False, sharex="col", height_ratios=[2, 1][: 1 + has_reference]
+    )
     for line, (top, *bottom) in zip(lines, grid.T, strict=True):
-        top.plot(line.places, line.values, color=_NETWORK, label="network", marker="." if len(line.places) < 10 else None)
+        top.plot(
+            line.places, line.values, color=_NETWORK, label="network", marker="." if len(line.places) < 10 else None
+        )
         if line.reference is not None:
             checked, value, error = line.checked, line.reference.value, line.reference.error
             top.errorbar(line.places[checked], value, error, fmt="o", ms=3, color=_REFERENCE, label="Monte Carlo")
-            bottom[0].errorbar(line.places[checked], line.values[checked] - value, error, fmt="o", ms=3, color=_REFERENCE)
+            bottom[0].errorbar(
+                line.places[checked], line.values[checked] - value, error, fmt="o", ms=3, color=_REFERENCE
+            )
             bottom[0].axhline(0, color="grey", lw=0.8)
         [top, *bottom][-1].set_xlabel(line.name)
     for axis in grid.flat:
@@ -59,7 +65,9 @@ def sensitivities(solution: Solution) -> Figure:
     order = np.argsort(-sizes)[:20]
     axis.bar([names[i] for i in order], sizes[order], color=_NETWORK)
     axis.tick_params("x", rotation=45 if len(order) > 8 else 0)
-    axis.set(ylabel="change in u", xlabel=f"the {len(order)} largest of {len(names)}" if len(order) < len(names) else "")
+    axis.set(
+        ylabel="change in u", xlabel=f"the {len(order)} largest of {len(names)}" if len(order) < len(names) else ""
+    )
     return figure
 
 
@@ -73,7 +81,12 @@ def history(solution: Solution) -> Figure:
         axis.plot(*np.transpose(course), color="grey", lw=0.8, label="training misfit, with the labels' noise")
     certificate = solution.certificate
     if 0 < certificate.norm < np.inf:
-        axis.axhline(certificate.tolerance.allows(certificate.norm) / certificate.norm, color=_REFERENCE, ls="--", label="tolerance")
+        axis.axhline(
+            certificate.tolerance.allows(certificate.norm) / certificate.norm,
+            color=_REFERENCE,
+            ls="--",
+            label="tolerance",
+        )
     axis.set(xlabel="seconds", ylabel="relative error", yscale="log", xlim=0)
     axis.legend(frameon=False, fontsize="small")
     return figure

@@ -53,10 +53,17 @@ class Assembler:
         # An error in the state counts by how much the payoffs move with it.
         directions = np.stack([np.ones(len(end)), rng.choice([-1.0, 1.0], len(end))])[..., None] / len(end) ** 0.5
         step = 0.01 * (end.std(1).mean() or 1)
-        slope = sum(
-            span * max(rms(np.nan_to_num(at_each(p, **at | {"x": at["x"] + step * v}) - at_each(p, **at))) for v in directions)
-            for p, span, at in payoffs
-        ) / step
+        slope = (
+            sum(
+                span
+                * max(
+                    rms(np.nan_to_num(at_each(p, **at | {"x": at["x"] + step * v}) - at_each(p, **at)))
+                    for v in directions
+                )
+                for p, span, at in payoffs
+            )
+            / step
+        )
         self._state_accuracy, self._accuracy = accuracy / (slope or accuracy), accuracy
         if self.has_steps:
             self._add_moves(rng, middle, times)
@@ -67,7 +74,9 @@ class Assembler:
 
     def _add_moves(self, rng: np.random.Generator, y: np.ndarray, times: np.ndarray) -> None:
         problem, model, accuracy = self.problem, self.model, self._state_accuracy
-        self.data["drift"] = data_network("process.drift", in_state(problem, model.drift), accuracy / self.span, y, t=times)
+        self.data["drift"] = data_network(
+            "process.drift", in_state(problem, model.drift), accuracy / self.span, y, t=times
+        )
         sample = freeze(model, seeds(rng), -(-len(times) // 64) * 64, self.span, 0)
         for index, (term, jumps) in enumerate(zip(model.terms, sample.jumps, strict=True)):
             share, key = accuracy / max(jumps.counts.mean(), 1), f"process.jumps[{index}].size"
@@ -102,14 +111,18 @@ class Assembler:
             start = from_function(lambda x: jnp.log(x * geometric + ~geometric) + x * ~geometric, low, high, accuracy)
         if self.rate:
             box = [self.start, -1.5 * self._largest], [problem.horizon, 1.5 * self._largest]
-            discount = from_function(lambda v: jnp.exp(self.rate * (v[0] - problem.horizon)) * v[1], *box, self._accuracy / 2)
+            discount = from_function(
+                lambda v: jnp.exp(self.rate * (v[0] - problem.horizon)) * v[1], *box, self._accuracy / 2
+            )
         return {"start": start, "discount": discount}
 
     def _sums(self, frozen: Frozen, parts: dict[str, Network]) -> Arrays:
         """The constants of a path whose moves do not depend on x. Adds the networks of t to `parts`."""
         model, horizon, times = self.model, self.problem.horizon, self.start + self.span * frozen.source_time
         # With knots at (i / K)^3, the root's interpolant errs by about 0.3 / K^2 of its range.
-        count = int(np.clip(np.ceil((0.3 * rms(frozen.shocks) * model.dimension**0.5 / self._state_accuracy) ** 0.5), 2, 256))
+        count = int(
+            np.clip(np.ceil((0.3 * rms(frozen.shocks) * model.dimension**0.5 / self._state_accuracy) ** 0.5), 2, 256)
+        )
         knots = self.span * np.linspace(0, 1, count + 1) ** 3
         heights = np.sqrt(knots / self.span)[:, None]
         parts |= {"root": _interpolant(knots, heights), "last_root": _interpolant(knots, heights, horizon, -1)}
@@ -120,21 +133,33 @@ class Assembler:
         parts["total_drift"] = _interpolant(grid[::64], ahead[:, ::64].T)
         arrays = {"shock": frozen.shocks[0], "source_drift": -parts["total_drift"].columns(times[None]), "jumps": {}}
         for index, (term, jumps) in enumerate(zip(model.terms, frozen.jumps, strict=True)):
-            when, is_real = self.start + self.span * jumps.times, np.arange(len(jumps.times))[:, None, None] < jumps.counts
+            when, is_real = (
+                self.start + self.span * jumps.times,
+                np.arange(len(jumps.times))[:, None, None] < jumps.counts,
+            )
             moves = np.array([at_each(term.size, t=t[0], z=z) for t, z in zip(when, jumps.marks, strict=True)])
             for clock in range(1, term.clocks if "t" in term.size.uses else 0):
-                moves[:, clock] = [at_each(term.size, t=t[clock], z=z)[clock] for t, z in zip(when, jumps.marks, strict=True)]
+                moves[:, clock] = [
+                    at_each(term.size, t=t[clock], z=z)[clock] for t, z in zip(when, jumps.marks, strict=True)
+                ]
             arrays["jumps"][str(index)] = {"time": when, "move": np.where(is_real, moves, 0), "early": when <= times}
         return arrays
 
     def _events(self, frozen: Frozen) -> Arrays:
         """Each path's cells and jumps, sorted by the time of their gates. Shorter paths end in empty events."""
         (cells, _, paths), everyone = frozen.shocks.shape, np.arange(frozen.shocks.shape[2])
-        real = [np.where(np.arange(len(j.times))[:, None, None] < j.counts, j.times, 2).reshape(-1, paths) for j in frozen.jumps]
+        real = [
+            np.where(np.arange(len(j.times))[:, None, None] < j.counts, j.times, 2).reshape(-1, paths)
+            for j in frozen.jumps
+        ]
         shares = np.vstack([frozen.gate_times, *real])
         order = np.argsort(shares, 0)[: (shares < 2).sum(0).max()]
         shares = shares[order, everyone]
-        times, is_cell, cell = self.start + self.span * np.minimum(shares, 1), order < cells, np.minimum(order, cells - 1)
+        times, is_cell, cell = (
+            self.start + self.span * np.minimum(shares, 1),
+            order < cells,
+            np.minimum(order, cells - 1),
+        )
         length, reach, first = (is_cell * self.span / cells)[:, None], is_cell[:, None], cells
         moves = {"drift": {"fixed": self.data["drift"].fixed(times), "weight": length}}
 
@@ -146,10 +171,16 @@ class Assembler:
             is_mine = (place >= 0) & (place < len(real[index])) & (shares < 2)
             slot, clock = np.divmod(np.where(is_mine, place, 0), term.clocks)
             weight = is_mine[:, None] & (clock[:, None] == np.arange(term.clocks)[:, None])
-            moves[f"size{index}"] = {"fixed": self.data[f"size{index}"].fixed(times, picked(jumps.marks, slot)), "weight": weight}
+            moves[f"size{index}"] = {
+                "fixed": self.data[f"size{index}"].fixed(times, picked(jumps.marks, slot)),
+                "weight": weight,
+            }
             reach = reach | weight
             if term.needs_spare:
-                moves[f"spare{index}"] = {"fixed": self.data[f"spare{index}"].fixed(times, picked(jumps.spares, cell)), "weight": length}
+                moves[f"spare{index}"] = {
+                    "fixed": self.data[f"spare{index}"].fixed(times, picked(jumps.spares, cell)),
+                    "weight": length,
+                }
         before = (shares <= frozen.source_time).sum(0)
         events = {"time": times[:, None], "shock": picked(frozen.shocks, cell) * is_cell[:, None], "reach": reach}
         events |= {"moves": moves, "is_source": (np.arange(1, len(order) + 1)[:, None] == before)[:, None]}

@@ -77,7 +77,9 @@ class Builder:
                 self._assembler, growth = None, growth / 2
             plan["paths"] *= max(power_of_two(growth), 1 + (reading.error > 1.1 * self._target))
         plan["accuracy"] = min(plan["accuracy"], _DATA_SHARE * self._target)
-        self._assembler = self._assembler or Assembler(self.certifier.pilot, self.certifier.region, plan["accuracy"], self.rng)
+        self._assembler = self._assembler or Assembler(
+            self.certifier.pilot, self.certifier.region, plan["accuracy"], self.rng
+        )
         if (size := plan["paths"] * self._path_size()) > _limits.WEIGHTS:
             cause = (
                 f"the constructed network would need about {size:.1g} weights ({size * 30e-9:,.0f} GB to build), and the "

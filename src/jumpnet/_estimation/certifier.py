@@ -136,7 +136,10 @@ class Certifier:
             biases = [part.bias.aim(rng, aim, work / 2, solution) for part in self._parts]
             # More points cure an error that is concentrated, and are taken when they are cheap.
             point_work = sum(map(self._point_work, self._parts))
-            cheap = min(max(0.2e9 * capacity(), min(work, 8e9 * capacity()) / 8) / point_work, 2**23 / self.region.domain.dimension)
+            cheap = min(
+                max(0.2e9 * capacity(), min(work, 8e9 * capacity()) / 8) / point_work,
+                2**23 / self.region.domain.dimension,
+            )
             self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
             bounds = [math.sqrt(e.estimate + margin(e.errors, self._share(share) / 2, self._count)) for e in errors]
             forecast = sum(bounds) + sum(biases) + self.pilot.rounding

@@ -55,10 +55,18 @@ class Ladder:
         return cost(self.base, group) + DIFFERENCE_COST * rungs
 
     def draw(
-        self, rng: np.random.Generator, points: np.ndarray, replicates: int, paths: int, solution: Any = None, **more: Any
+        self,
+        rng: np.random.Generator,
+        points: np.ndarray,
+        replicates: int,
+        paths: int,
+        solution: Any = None,
+        **more: Any,
     ) -> Sums:
         simulator = self.pilot.simulator
-        sums = simulator.run(points, seeds(rng, len(points), replicates), paths, level=self.base, solution=solution, **more)
+        sums = simulator.run(
+            points, seeds(rng, len(points), replicates), paths, level=self.base, solution=solution, **more
+        )
         for level, share in enumerate(self.shares, self.base + 1):
             # A rung that deserves less than one block runs on a random part of the replicates, weighted up.
             count = max(power_of_two(share * paths * 1.4), simulator.block)
@@ -155,7 +163,9 @@ class StepBias:
         steps[-1] *= 1 + self.pilot.extrapolation
         # A rung's mean counts as noise too, where it runs on only some replicates.
         rungs, rung_costs = (steps.var(2, ddof=1) + 0.3 * steps.mean(2) ** 2) @ weights, DIFFERENCE_COST * costs[1:]
-        base = int(np.argmin([np.sqrt(plain[j] * costs[j]) + np.sqrt(rungs * rung_costs)[j:].sum() for j in range(len(rungs))]))
+        base = int(
+            np.argmin([np.sqrt(plain[j] * costs[j]) + np.sqrt(rungs * rung_costs)[j:].sum() for j in range(len(rungs))])
+        )
         shares = np.sqrt(rungs / rung_costs / (plain[base] / costs[base]))[base:]
         return Ladder(self.pilot, levels[base], tuple(np.clip(shares, 1 / 256, 1)))
 

@@ -103,7 +103,10 @@ def _refuse_infinite_variance(simulator: Simulator, points: np.ndarray) -> None:
         for index, jump in enumerate(problem.jumps):
             law = problem.marks(index, **values)
             if isinstance(law, DoubleExponential):
-                tails = [("up_rate", law.up_rate, law.up_probability), ("down_rate", -law.down_rate, 1 - law.up_probability)]
+                tails = [
+                    ("up_rate", law.up_rate, law.up_probability),
+                    ("down_rate", -law.down_rate, 1 - law.up_probability),
+                ]
             else:
                 tails = [("rate", law.rate, law.rate)] if isinstance(law, Exponential) else []
             term = model.terms[index]

@@ -40,7 +40,9 @@ class Estimate:
 
     def __repr__(self) -> str:
         if np.ndim(self.value):
-            return f"Estimate({np.size(self.value)} points, error <= {np.max(self.error, initial=0):.2g}, met={self.met})"
+            return (
+                f"Estimate({np.size(self.value)} points, error <= {np.max(self.error, initial=0):.2g}, met={self.met})"
+            )
         return f"Estimate({self.value:.8g} +- {self.error:.2g}, met={self.met})"
 
 
@@ -74,7 +76,9 @@ class _Values:
         members[group, place] = rows[order]
         salts = np.random.default_rng([self.seed, term]).integers(0, 2**64, REPLICATES, np.uint64)
         words = _scramble(_scramble(self.classes[leaders])[:, None] ^ salts).view(np.uint32).reshape(-1, REPLICATES, 2)
-        sums = self.simulator.run(self.points[members], words, paths, first=first, level=level, mirror=mirror, slopes=self.slopes)
+        sums = self.simulator.run(
+            self.points[members], words, paths, first=first, level=level, mirror=mirror, slopes=self.slopes
+        )
         back = np.argsort(order)
         return [array[group[back], :, place[back]] for array in sums]
 
@@ -163,13 +167,17 @@ def _gradients(values: _Values, pilot: Pilot, allowed: float, work: float, clock
     """Gradients and their errors, (2, n, columns), aimed at the value's accuracy over one of `_lengths`."""
     points, problem = values.points, pilot.simulator.problem
     sample = points[:: -(-len(points) // 32)]
-    pathwise = pathwise_inputs(pilot, sample[:, None], _lengths(pilot, sample)[:, None], np.random.default_rng(values.seed))
+    pathwise = pathwise_inputs(
+        pilot, sample[:, None], _lengths(pilot, sample)[:, None], np.random.default_rng(values.seed)
+    )
     results, height = np.zeros((2, len(points), points.shape[1] - 1)), max(1, 2**15 // points.shape[1])
     bump = float(np.clip(3 * (allowed / (pilot.norm or 1)) ** 0.5, 0.03, 0.25))
     for start in range(0, len(points), height):
         rows = np.arange(start, min(start + height, len(points)))
         lengths, share = _lengths(pilot, points[rows]), len(rows) / len(points)
-        targets = allowed / lengths / np.where(np.arange(lengths.shape[1]) < problem.dimension, problem.dimension**0.5, 1)
+        targets = (
+            allowed / lengths / np.where(np.arange(lengths.shape[1]) < problem.dimension, problem.dimension**0.5, 1)
+        )
         timer, done = Clock(clock.left() * len(rows) / (len(points) - start)), np.zeros(lengths.shape, bool)
         reach = functools.cache(lambda rows=rows: _reach(pilot, points[rows]))
         if pathwise:
@@ -193,7 +201,9 @@ def estimate_points(
     problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Clock, seed: int, gradient: bool
 ) -> Estimate:
     if problem.is_semilinear:
-        raise InputError("equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network")
+        raise InputError(
+            "equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network"
+        )
     low, high = problem.domain.box.copy()
     low[: 1 + problem.dimension], high[: 1 + problem.dimension] = -np.inf, np.inf
     low[0], high[0] = 0, problem.horizon
@@ -210,7 +220,9 @@ def estimate_points(
         expired[:, 1 : 1 + problem.dimension] = np.maximum(expired[:, 1 : 1 + problem.dimension], problem.floors)
         value[~live] = double.evaluate(double.model.terminal, expired)
         if not np.isfinite(value).all():
-            raise InputError(f"equation.terminal: the payoff is NaN or infinite at row {np.isfinite(value).argmin() + 1}")
+            raise InputError(
+                f"equation.terminal: the payoff is NaN or infinite at row {np.isfinite(value).argmin() + 1}"
+            )
     work = 0.0
     if live.any():
 

@@ -33,7 +33,9 @@ class PathSampler:
         points[:, 1 : 1 + d] = x[..., 0]
         return points, power * v ** (power - 1), remaining, points[:, 0] - starts[:, 0], discount[:, 0]
 
-    def measure_slopes(self, rng: np.random.Generator, values: Callable[[np.ndarray], np.ndarray], error: float) -> None:
+    def measure_slopes(
+        self, rng: np.random.Generator, values: Callable[[np.ndarray], np.ndarray], error: float
+    ) -> None:
         """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""
         points, simulator = self.visit(rng, 1024, 2)[0], self.pilot.simulator
         assert simulator.model.source is not None

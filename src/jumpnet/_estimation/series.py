@@ -60,7 +60,9 @@ class Series:
         self._top = np.full(count, max(3, 4 - pilot.level) if pilot.is_stepped else 0)
         # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
         programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
-        self._is_rough = not all(p.is_continuous("x") for p in programs) or any(t.intensity.uses & {"x"} for t in model.terms)
+        self._is_rough = not all(p.is_continuous("x") for p in programs) or any(
+            t.intensity.uses & {"x"} for t in model.terms
+        )
         self.work, self._seconds_per_work = 0.0, 0.0
         self.value = self.error = np.zeros(quantity.sensitivity.shape)
 
@@ -97,7 +99,10 @@ class Series:
             self._missed[unknown] = self._reach(unknown)
         largest = np.where(scarce, np.maximum(10 * self._largest, self._missed), self._largest)
         unseen = _UNSEEN * largest[:, None] * self.quantity.sensitivity / REPLICATES
-        floors = [unseen / np.maximum(term.paths, 1)[:, None] * (not j or self._is_rough) for j, term in enumerate(self._terms)]
+        floors = [
+            unseen / np.maximum(term.paths, 1)[:, None] * (not j or self._is_rough)
+            for j, term in enumerate(self._terms)
+        ]
         return np.maximum([term.width for term in self._terms], floors)
 
     def _weights(self) -> np.ndarray:
@@ -137,7 +142,10 @@ class Series:
             rows, columns = np.flatnonzero(excess.any(1)), excess.argmax(1)
             choice = self._choose(widths, rows, columns[rows], (bias > 0.5 * allowed)[rows, columns[rows]])
             paths = np.array([*(term.paths[rows] for term in self._terms), 0 * rows])[choice, np.arange(len(rows))]
-            work = float(np.maximum(paths, self.pilot.simulator.block) @ np.array([self._cost(j) for j in range(choice.max() + 1)])[choice])
+            work = float(
+                np.maximum(paths, self.pilot.simulator.block)
+                @ np.array([self._cost(j) for j in range(choice.max() + 1)])[choice]
+            )
             left, before = clock.left(), self.work
             if self.work + work > most or paths.max() >= 2**30:
                 return "it would take too many paths"
@@ -165,7 +173,9 @@ class Series:
         is_cheap = (widths[top, rows, columns] ** 2 * costs[top, np.arange(len(rows))]) < 0.6 * (
             widths[top - 1, rows, columns] ** 2 * costs[top - 1, np.arange(len(rows))]
         )
-        has_room = costs[top, np.arange(len(rows))] > 16 * self.pilot.simulator.block * np.array([self._cost(j) for j in top])
+        has_room = costs[top, np.arange(len(rows))] > 16 * self.pilot.simulator.block * np.array(
+            [self._cost(j) for j in top]
+        )
         climbs = (is_biased | (is_cheap & has_room & (not self._is_rough))) & (self.pilot.level + top < MAX_LEVEL)
         return np.where(climbs, top + 1, (gains / costs).argmax(0))
 

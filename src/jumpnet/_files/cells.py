@@ -86,7 +86,9 @@ def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
         options = {"separator": separator, "infer_schema": False, "truncate_ragged_lines": True}
         return pl.read_csv(f"{names}\n{text}".encode(), **options), separator  # type: ignore[arg-type]
     except (pl.exceptions.PolarsError, csv.Error) as error:
-        raise InputError(f"cannot read {path} as CSV; is a quote left open? ({str(error).splitlines()[0][:200]})") from None
+        raise InputError(
+            f"cannot read {path} as CSV; is a quote left open? ({str(error).splitlines()[0][:200]})"
+        ) from None
 
 
 def tidy(cells: pl.Expr) -> pl.Expr:
@@ -94,7 +96,9 @@ def tidy(cells: pl.Expr) -> pl.Expr:
     return cells.str.strip_chars().str.replace_many([",", "\u2212"], [".", "-"])
 
 
-def to_numbers(cells: pl.DataFrame, separator: str, place: Callable[[int, int], str]) -> tuple[np.ndarray, pl.DataFrame]:
+def to_numbers(
+    cells: pl.DataFrame, separator: str, place: Callable[[int, int], str]
+) -> tuple[np.ndarray, pl.DataFrame]:
     """The cells as finite numbers, and as plain text. `place(row, column)` names a cell in a refusal."""
 
     def first(found: pl.DataFrame) -> str:
@@ -119,9 +123,13 @@ def to_numbers(cells: pl.DataFrame, separator: str, place: Callable[[int, int], 
         commas, points = (cells.select(pl.all().str.contains(mark, literal=True)) for mark in ",.")
         grouped = cells.select(pl.all().str.contains(r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"))
         if count(commas) and count(points):
-            raise InputError(f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one, and no thousands marks")
+            raise InputError(
+                f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one, and no thousands marks"
+            )
         # Semicolons go with decimal commas, and other separators with decimal points.
         foreign = points if separator == ";" else commas
         if count(foreign) and count(foreign) == count(grouped):
-            raise InputError(f"{first(foreign)} may have a decimal mark or a thousands mark; add a digit, or remove the mark")
+            raise InputError(
+                f"{first(foreign)} may have a decimal mark or a thousands mark; add a digit, or remove the mark"
+            )
     return numbers, plain

@@ -46,7 +46,9 @@ class Checkpoint:
             return None
         with stored.reading(self._path, _KIND) as tree:
             if tree["fingerprint"] != self._fingerprint:
-                raise InputError(f"{self._path.parent} holds a checkpoint of another problem or method; use another folder")
+                raise InputError(
+                    f"{self._path.parent} holds a checkpoint of another problem or method; use another folder"
+                )
             network = stored.unpack_network(tree["network"])
             best = network if tree["best"] == "same" else tree["best"] and stored.unpack_network(tree["best"])
             return Saved(tree["facts"], tree["arrays"], network, best)
@@ -54,6 +56,8 @@ class Checkpoint:
     def save(self, saved: Saved) -> None:
         self._saved_at = time.perf_counter()
         if jax.process_index() == 0:
-            best = "same" if saved.best is saved.network else saved.best and stored.pack_network(saved.best, sized=False)
+            best = (
+                "same" if saved.best is saved.network else saved.best and stored.pack_network(saved.best, sized=False)
+            )
             networks = {"network": stored.pack_network(saved.network, sized=False), "best": best}
             stored.write(self._path, _KIND, saved._asdict() | networks | {"fingerprint": self._fingerprint})

@@ -11,7 +11,9 @@ from .._errors import InputError
 from .cells import HEAD, read_grid, read_parquet, tidy, to_numbers
 
 # Text that is a broken number, and no label: dropping it as one would lose a row in silence.
-_BROKEN = r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|-+|[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
+_BROKEN = (
+    r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|-+|[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
+)
 
 
 def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
@@ -37,7 +39,9 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
         if wanted and sorted(labels) == sorted(wanted):
             numbers = numbers.take([labels.index(name) for name in wanted], axis)
         elif len(labels) == len(wanted) and set(labels) & set(wanted) and "x1" not in wanted:
-            raise InputError(f"{path}: its labels name some coordinates, but not {sorted(set(wanted) - set(labels))[0]}")
+            raise InputError(
+                f"{path}: its labels name some coordinates, but not {sorted(set(wanted) - set(labels))[0]}"
+            )
     return numbers
 
 
@@ -60,12 +64,17 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     is_numbered = width > 1 and not filled[top, 0] and first[1:] in [count[:-1] for count in counts]
     top += is_numbered
     if top == 0 and width > 1 and first == counts[0] and cells[1:, 0].str.contains("[.,]").any():
-        raise InputError(f"{path}: its first line, {separator.join(first[:3])}..., may be a header or data; name the columns")
+        raise InputError(
+            f"{path}: its first line, {separator.join(first[:3])}..., may be a header or data; name the columns"
+        )
     header = [cell or "" for cell in cells.row(top - 1)] if top else []
     if separator == "," and width == 2 and header and not header[1] and not cells[top:, 1].str.contains(r"\D").any():
         raise InputError(f"{path}: it may be one column with decimal commas, or two columns; use decimal points")
     is_indexed = bool(header) and not header[0].strip() and all(header[1:])
-    left = int(width > 1 and (is_indexed or (filled[top:, 0].all() and not is_number[top:, 0].any() and is_label[top:, 0].any())))
+    left = int(
+        width > 1
+        and (is_indexed or (filled[top:, 0].all() and not is_number[top:, 0].any() and is_label[top:, 0].any()))
+    )
 
     def place(row: int, column: int) -> str:
         return f"{path}, row {row + 1} (line {lines[top + row]}), column {used[0] + left + column + 1}"

@@ -17,7 +17,9 @@ from .disk import replacing
 try:
     from onnx import TensorProto, helper, numpy_helper
 except ImportError:
-    raise InputError('export needs the onnx package: install jumpnet with its extra, as in pip install ".[onnx]"') from None
+    raise InputError(
+        'export needs the onnx package: install jumpnet with its extra, as in pip install ".[onnx]"'
+    ) from None
 
 _OPSET, _IR_VERSION = 18, 9
 _LARGEST = 2**31 - 2**20
@@ -40,7 +42,10 @@ class _Graph:
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> "_Node":
         """Constants take the type of the first node; lists are indices, and a condition stays boolean."""
         dtype = next(value.dtype for value in inputs if isinstance(value, _Node))
-        types = [np.int64 if isinstance(v, list) else None if kind == "Where" and not i else dtype for i, v in enumerate(inputs)]
+        types = [
+            np.int64 if isinstance(v, list) else None if kind == "Where" and not i else dtype
+            for i, v in enumerate(inputs)
+        ]
         names = [v.name if isinstance(v, _Node) else self.constant(v, t) for v, t in zip(inputs, types, strict=True)]
         self.nodes.append(helper.make_node(kind, names, [name := f"v{len(self.nodes)}"], **attributes))
         return _Node(self, name, dtype)
@@ -87,7 +92,9 @@ class _Node:
     def astype(self, dtype: Any) -> "_Node":
         if dtype == self.dtype:
             return self
-        return _Node(self.graph, self.graph.op("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).name, dtype)
+        return _Node(
+            self.graph, self.graph.op("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).name, dtype
+        )
 
     def relu(self) -> "_Node":
         return self.graph.op("Relu", self)
@@ -120,7 +127,9 @@ def export(path: str | Path, network: Any, domain: Domain, certificate: Certific
         raise InputError("this network is too large for one ONNX file, which holds 2 GB")
     outputs = [helper.make_tensor_value_info("u", kind, ["batch"])]
     body = helper.make_graph(graph.nodes, "jumpnet", inputs, outputs, list(graph.constants.values()))
-    model = helper.make_model(body, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="jumpnet")
+    model = helper.make_model(
+        body, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="jumpnet"
+    )
     assert domain.law is not None
     law = {"law": domain.law.name, **{name: value.tolist() for name, value in domain.law.fields().items()}}
     region = {"columns": domain.columns, "low": low.tolist(), "high": high.tolist(), "times": domain.times, "x": law}

@@ -91,7 +91,9 @@ def _explain(error: Any) -> str:
     if error["type"] == "extra_forbidden":
         section = _SECTIONS[next((part for part in reversed(path) if isinstance(part, str)), "")]
         homes = [name for name, table in _SECTIONS.items() if last in table.model_fields]
-        place = homes and {"": "above the first section", "jumps": "in [[process.jumps]]"}.get(homes[0], f"in [{homes[0]}]")
+        place = homes and {"": "above the first section", "jumps": "in [[process.jumps]]"}.get(
+            homes[0], f"in [{homes[0]}]"
+        )
         return f"{key}: unknown key" + (f"; it belongs {place}" if homes else suggestion(last, section.model_fields))
     if key == "process.jumps":
         return f"{key}: each term starts with [[process.jumps]], in double brackets"
@@ -137,7 +139,9 @@ class _Reader:
         for name, raw in file.definitions.items():
             self._define(name, overrides.get(name, raw))
         process, equation = file.process, file.equation
-        if not all(isinstance(kind, str) for kind in (process.kind if isinstance(process.kind, list) else [process.kind])):
+        if not all(
+            isinstance(kind, str) for kind in (process.kind if isinstance(process.kind, list) else [process.kind])
+        ):
             raise InputError('process.kind: must be "additive", "geometric" or a list of them')
         return Problem(
             int(dimension),

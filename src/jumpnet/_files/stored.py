@@ -72,7 +72,9 @@ def reading(path: str | Path, kind: str) -> Iterator[dict[str, Any]]:
             if metadata.get("format") != kind:
                 raise InputError(f"{path} is not a {kind} file")
             if int(metadata["version"]) > VERSION:
-                raise InputError(f"{path} has format version {metadata['version']}, from a newer jumpnet; upgrade to open it")
+                raise InputError(
+                    f"{path} has format version {metadata['version']}, from a newer jumpnet; upgrade to open it"
+                )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if metadata["version"] != str(VERSION) or _digest(metadata["document"], arrays) != metadata["sha256"]:
             raise ValueError("its checksum is wrong")
@@ -84,15 +86,31 @@ def reading(path: str | Path, kind: str) -> Iterator[dict[str, Any]]:
         yield json.loads(metadata["document"], object_hook=restore)
     except InputError:
         raise
-    except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise InputError(f"{path} is damaged, or is not a {kind} file ({error})") from None
 
 
 def pack_network(network: Any, *, sized: bool = True) -> dict[str, Any]:
     if isinstance(network, Fitted):
-        return {"kind": "fitted", "layout": vars(network.layout), "scaling": vars(network.scaling), "weights": network.weights}
+        return {
+            "kind": "fitted",
+            "layout": vars(network.layout),
+            "scaling": vars(network.scaling),
+            "weights": network.weights,
+        }
     parts = {
-        name: [{"inputs": m.shape[1], "data": m.data, "indices": m.indices, "indptr": m.indptr, "bias": b} for m, b in part.layers]
+        name: [
+            {"inputs": m.shape[1], "data": m.data, "indices": m.indices, "indptr": m.indptr, "bias": b}
+            for m, b in part.layers
+        ]
         for name, part in network.parts.items()
     }
     return {"kind": "constructed", "parts": parts, "batches": network.batches, "size": network.size if sized else None}
@@ -101,7 +119,9 @@ def pack_network(network: Any, *, sized: bool = True) -> dict[str, Any]:
 def unpack_network(tree: dict[str, Any]) -> Any:
     if tree["kind"] == "fitted":
         layout = Layout(**tree["layout"] | {"banks": tuple(map(tuple, tree["layout"]["banks"]))})
-        scaling = {name: tuple(value) if name == "logs" else np.asarray(value) for name, value in tree["scaling"].items()}
+        scaling = {
+            name: tuple(value) if name == "logs" else np.asarray(value) for name, value in tree["scaling"].items()
+        }
         if {name: weights.shape for name, weights in tree["weights"].items()} != layout.shapes():
             raise ValueError("the weights do not fit the layout")
         return Fitted(tree["weights"], Scaling(**scaling), layout)
@@ -129,7 +149,9 @@ def load(path: str | Path) -> Contents:
         ranges = {name: tuple(ends) for name, ends in inputs["parameters"].items()}
         domain = Domain(tuple(inputs["names"]), inputs["horizon"], ranges, law, tuple(inputs["times"]))
         facts |= {name: math.inf for name, value in facts.items() if value is None and not name.startswith("gradient")}
-        certificate = Certificate(**facts | {"tolerance": Tolerance(**facts["tolerance"]), "notes": tuple(facts["notes"])})
+        certificate = Certificate(
+            **facts | {"tolerance": Tolerance(**facts["tolerance"]), "notes": tuple(facts["notes"])}
+        )
         source = tree["problem"] and Source(**tree["problem"])
         return Contents(unpack_network(tree["network"]), domain, certificate, tree["run"], source)
 

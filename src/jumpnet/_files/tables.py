@@ -52,7 +52,9 @@ class Table:
             return self._csv(headers, frame, sys.stdout.buffer)
         with replacing(path) as temporary, open(temporary, "wb") as file:
             if suffix == ".parquet":
-                unique = [name if name and headers.count(name) == 1 else f"{name}_{i + 1}" for i, name in enumerate(headers)]
+                unique = [
+                    name if name and headers.count(name) == 1 else f"{name}_{i + 1}" for i, name in enumerate(headers)
+                ]
                 frame.rename(dict(zip(frame.columns, unique, strict=True))).write_parquet(file)
             else:
                 (_sheet if suffix == ".xlsx" else self._csv)(headers, frame, file)
@@ -64,7 +66,9 @@ class Table:
 
         inputs, kinds = set(self.places), (pl.String, pl.Categorical, pl.Enum)
         texts = [i for i, kind in enumerate(frame.dtypes) if i not in inputs and isinstance(kind, kinds)]
-        head = pl.DataFrame([[header or None for header in headers]], orient="row").select(guarded(pl.all().cast(pl.String)))
+        head = pl.DataFrame([[header or None for header in headers]], orient="row").select(
+            guarded(pl.all().cast(pl.String))
+        )
         try:
             for part in (head, frame.with_columns(guarded(pl.nth(i).cast(pl.String)) for i in texts)):
                 part.write_csv(file, include_header=False)

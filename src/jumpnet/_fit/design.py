@@ -45,7 +45,12 @@ def _spectrum(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def design(
-    problem: Problem, points: np.ndarray, values: np.ndarray, slopes: np.ndarray | None, tier: int, rng: np.random.Generator
+    problem: Problem,
+    points: np.ndarray,
+    values: np.ndarray,
+    slopes: np.ndarray | None,
+    tier: int,
+    rng: np.random.Generator,
 ) -> Fitted:
     """`slopes`, where known, holds two independent samples of the gradient in x at the first points: (2, n, d)."""
     d, (units, rank, pooled) = problem.dimension, TIERS[tier]
@@ -85,7 +90,9 @@ def _weights(layout: Layout, projection: np.ndarray, rng: np.random.Generator) -
         weights["codes"] = rng.normal(0, 0.1, weights["codes"].shape) * (np.arange(CODE + 2) >= 2)
         # Ramps start at a spread of depths below the extreme, or across the region.
         ramps = [
-            (np.full(n, 2.0 * side), np.linspace(0, 1.5, n)) if side else ((-1.0) ** np.arange(n), np.linspace(-1, 1, n))
+            (np.full(n, 2.0 * side), np.linspace(0, 1.5, n))
+            if side
+            else ((-1.0) ** np.arange(n), np.linspace(-1, 1, n))
             for side, n in layout.banks
         ]
         slopes, offsets = np.concatenate(ramps, axis=1)

@@ -30,7 +30,11 @@ class FirstGuess:
     def of(cls, problem: Problem, rng: np.random.Generator) -> "FirstGuess":
         """The payoff's median over the region, which is a u that the source can take."""
         simulator, (points, _) = Simulator(problem, np.float64), RegionSampler(problem.domain).draw(rng, 64)
-        return cls(np.float32(np.median(np.nan_to_num(simulator.evaluate(simulator.model.terminal, points), posinf=0, neginf=0))))
+        return cls(
+            np.float32(
+                np.median(np.nan_to_num(simulator.evaluate(simulator.model.terminal, points), posinf=0, neginf=0))
+            )
+        )
 
     def apply(self, points: Any) -> Any:
         return self.value + 0 * points[:, 0]

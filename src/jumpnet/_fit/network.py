@@ -125,7 +125,9 @@ def forward(layout: Layout, weights: Weights, inputs: Any, xp: Any) -> Any:
     x = inputs[3 : 3 + d]
     features = [inputs[1:3], (weights["projection"] * d**-0.5).T @ x]
     features += [inputs[3 + d :]] if layout.parameters else []
-    a = affine(weights["first"], xp.concatenate(features + (_pooled(layout, weights, s, x, xp) if layout.banks else [])))
+    a = affine(
+        weights["first"], xp.concatenate(features + (_pooled(layout, weights, s, x, xp) if layout.banks else []))
+    )
     share = (np.arange(layout.units, dtype=np.float32) / layout.units)[:, None]
     width = xp.where(share < 0.5, s + _SHARPEST, np.float32(1))
     root = xp.sqrt(a * a + width * width)
@@ -167,4 +169,6 @@ class Fitted:
 
     def describe(self) -> str:
         layout = self.layout
-        return f"{HIDDEN + 1} layers of {layout.units}, on {layout.rank} projections and {layout.pooled} pooled features"
+        return (
+            f"{HIDDEN + 1} layers of {layout.units}, on {layout.rank} projections and {layout.pooled} pooled features"
+        )

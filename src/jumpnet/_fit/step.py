@@ -17,7 +17,9 @@ STEPS = 40
 Moments = dict[str, soap.Moments]
 
 
-def _loss(weights: Weights, layout: Layout, batch: Array, slopes: tuple[int, ...], balance: Array) -> tuple[Array, Array]:
+def _loss(
+    weights: Weights, layout: Layout, batch: Array, slopes: tuple[int, ...], balance: Array
+) -> tuple[Array, Array]:
     """A batch's columns are the inputs, the value, the weight, then the gradient labels of the inputs `slopes`."""
     count = 3 + layout.dimension + layout.parameters
     columns = lax.optimization_barrier(batch.T)

@@ -114,11 +114,13 @@ class Trainer:
         columns, epochs = len(self.network.scaling.gain) + 3 + len(labeller.columns), 8 if labeller.slopes else 3
         # A semilinear label goes stale, so those pass through a short ring and need no room for all.
         most = min(steps * _BATCH / epochs, np.inf if self._guess else _STORE / columns)
-        each = max(2 * power_of_two(paths / most), block)
+        # Sobol paths gain more than in proportion to their number, so even where labels are dear, some of a larger
+        # budget goes to each label.
+        each = max(2 * power_of_two(paths / most), block * power_of_two((paths / block / 10_000) ** 0.5))
         rows = max(int(paths / each), 4 * _BATCH) // labeller.group * labeller.group
         room = min(max(rows // 12, 2 * _BATCH), _STORE // columns) if self._guess else rows
         self._store = np.zeros((room, columns), np.float32)
-        return _Round(steps, max(round(min(steps, 24 * rows / _BATCH) / STEPS), 8), rows, each, is_timed)
+        return _Round(steps, max(round(min(steps, 40 * rows / _BATCH) / STEPS), 8), rows, each, is_timed)
 
     def _label(self, count: int, ladder: Ladder, solution: Any) -> np.ndarray:
         assert self.network is not None and self._round is not None

@@ -37,16 +37,23 @@ class Frozen(NamedTuple):
 
 
 @kernel("level", "slots")
-def _draw(model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, level: int, slots: tuple[int, ...]) -> Frozen:
+def _draw(
+    model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, level: int, slots: tuple[int, ...]
+) -> Frozen:
     def block(number: Array) -> Frozen:
-        noise, cells = Noise(table, min(_LEADS, len(table.block)), seed, number), jnp.arange(1 << level, dtype=jnp.int32)
+        noise, cells = (
+            Noise(table, min(_LEADS, len(table.block)), seed, number),
+            jnp.arange(1 << level, dtype=jnp.int32),
+        )
         source_time, rates = uniform(noise.take(1)[0]), [over_paths(term.intensity, {}) * span for term in model.terms]
         clocks = [noise.take(term.clocks, lead=term.clocks == 1)[1] for term in model.terms]
         bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1)
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
             increments, stack = bridge(0, number, stack)
-            return stack, model.shock(over_paths(model.diffusion, {}), correlate(model.correlation(), increments * span**0.5))
+            return stack, model.shock(
+                over_paths(model.diffusion, {}), correlate(model.correlation(), increments * span**0.5)
+            )
 
         jumps, offset = [], uniform(noise.take(1)[0])
         for term, rate, bits, count in zip(model.terms, rates, clocks, slots, strict=True):
@@ -54,7 +61,9 @@ def _draw(model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, l
             marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers)
             spares = lax.map(term.mark_stream(noise, {}, 0), cells) if term.needs_spare else None
             jumps.append(Jumps(poisson(rate, bits, term.window), uniform(lax.map(times, numbers)[1]), marks, spares))
-        return Frozen(source_time, lax.scan(cell, stack, cells)[1], (cells[:, None] + offset) / len(cells), tuple(jumps))
+        return Frozen(
+            source_time, lax.scan(cell, stack, cells)[1], (cells[:, None] + offset) / len(cells), tuple(jumps)
+        )
 
     return jax.vmap(block, axis_name=BLOCKS, out_axes=-2)(blocks)
 

@@ -130,7 +130,9 @@ class Model:
         payoffs = [self.terminal] + ([self.source] if self.source else [])
         if not self.is_exact or any(name in p.uses for p in (self.correlation, *self.jump_programs)):
             return False
-        if name != "x" and not all(p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs)):
+        if name != "x" and not all(
+            p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs)
+        ):
             return False
         moves = name == "x" or name in self.drift.uses | self.diffusion.uses
         return all(p.is_continuous("u") and (not moves or p.is_continuous("x")) for p in payoffs)
@@ -185,12 +187,16 @@ def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[...,
     most = max((rate.max() for rate in problem.values(problem.program(intensity))), default=0) * problem.horizon
     is_gaussian = isinstance(jump.marks, Normal) and program.degree("z") <= 1 and len(shape) < 2
     if most > _limits.VISITED_JUMPS and not (is_gaussian or "z" not in program.uses):
-        raise InputError(f"intensity: with these marks a clock may expect {_limits.VISITED_JUMPS:,} jumps, not {most:g}")
+        raise InputError(
+            f"intensity: with these marks a clock may expect {_limits.VISITED_JUMPS:,} jumps, not {most:g}"
+        )
     marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
     # With parameters the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
     window, may_cut = _window(most, bool(rates.uses)), clocks == 1 and "x" in program.uses and most <= 8
     needs_spare = jump.compensated and not mean
-    term = Term(rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"})
+    term = Term(
+        rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"}
+    )
     return term, mean and (lambda **values: intensity(**values) * mean(**values))
 
 
@@ -233,7 +239,9 @@ def build(problem: Problem, dtype: Any) -> Model:
         return correlation_root(problem.function(problem.correlation)(**values), shape[1] if len(shape) == 2 else d)
 
     def diffusion(**values: Any) -> Any:
-        return correlate(factor(**values), sigma(**values).T).T if len(shape) == 2 else _broadcast(sigma, (d,))(**values)
+        return (
+            correlate(factor(**values), sigma(**values).T).T if len(shape) == 2 else _broadcast(sigma, (d,))(**values)
+        )
 
     def drift(**values: Any) -> Any:
         total = rate(**values) + np.zeros(d)

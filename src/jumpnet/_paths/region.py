@@ -31,7 +31,9 @@ class RegionSampler:
         points, height = np.empty((count, len(low))), max(1, 2**16 // d)
         with precision(np.float64):
             for row in range(0, count, height):
-                points[row : row + height, 1 : 1 + d] = np.asarray(_sample(self._law, seeds(rng), height))[: count - row]
+                points[row : row + height, 1 : 1 + d] = np.asarray(_sample(self._law, seeds(rng), height))[
+                    : count - row
+                ]
         points[:, 1 + d :] = rng.uniform(low[1 + d :], high[1 + d :], (count, len(low) - 1 - d))
         v, power = 1 - rng.random(count), power if high[0] > low[0] else 1
         points[:, 0] = high[0] - (high[0] - low[0]) * v**power

@@ -47,7 +47,14 @@ def _start(model: Model, row: Array, level: Array, mirror: Any = 1) -> Start:
 
 @kernel("slopes", "lanes", "rounds")
 def _run(
-    model: Model, table: Sobol, solution: Any, rows: Any, counts: Array, slopes: tuple[str, ...], lanes: int, rounds: int
+    model: Model,
+    table: Sobol,
+    solution: Any,
+    rows: Any,
+    counts: Array,
+    slopes: tuple[str, ...],
+    lanes: int,
+    rounds: int,
 ) -> Array:
     """Block `first + j` of row i, for j < blocks, lands at i * blocks + j. `lanes` blocks are simulated at once."""
     count, first, blocks, level, mirror = counts
@@ -108,7 +115,9 @@ class Simulator:
         model, d = self.model, self.problem.dimension
         if model.is_exact:
             visited = sum(4 for term in model.terms if not term.is_gaussian)
-            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + visited) + model.drivers**2 / 30 * (len(model.diffusion.shape) - 1)
+            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + visited) + model.drivers**2 / 30 * (
+                len(model.diffusion.shape) - 1
+            )
             return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.floors is not None
         cells = (2**level + 2 * bool(split)) * (1 + bool(model.source)) * (6 if model.cutter else 1)
@@ -224,7 +233,9 @@ class Simulator:
             return not np.isfinite(self.evaluate(program, points)).all()
 
         if not np.isfinite(x).all():
-            return f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
+            return (
+                f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
+            )
         if fails(model.discount, visited):
             return f"equation.discount: is NaN or infinite {origin}"
         if not np.isfinite(discount).all():

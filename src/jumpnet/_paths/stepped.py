@@ -87,7 +87,9 @@ def walker(
                 low, high = jnp.maximum(index - 0.5, 0), jnp.minimum(index + 0.5, cells)
                 (y, _, log_weight, clocks), time = state, start + h * (low + (high - low) * offset)
                 for i, (phase, _) in enumerate(terms):
-                    y, log_weight, clocks[i] = phase(position, time, share * (high - low), elapsed, y, log_weight, clocks[i])
+                    y, log_weight, clocks[i] = phase(
+                        position, time, share * (high - low), elapsed, y, log_weight, clocks[i]
+                    )
                 return state._replace(y=y, log_weight=log_weight)
 
             def advance(index: Array, state: _State, stack: Array) -> tuple[_State, Array]:
@@ -112,7 +114,9 @@ def walker(
     return walk
 
 
-def brownian_bridge(model: Model, noise: Noise, level: Any, mirror: Any, segments: int) -> tuple[Callable[..., Any], Array]:
+def brownian_bridge(
+    model: Model, noise: Noise, level: Any, mirror: Any, segments: int
+) -> tuple[Callable[..., Any], Array]:
     """A function for each cell's uncorrelated increments over a unit of time, in order, and its first state.
 
     The state is a stack of the right halves still to come, one for each depth. `mirror`, 1 or -1, multiplies the
@@ -159,7 +163,9 @@ def _cuts(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -
         def step(done: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
             (state, back), number = carry, most - done
             after, mark = jnp.maximum(back - gap(number), 0) * (number > 0), lax.optimization_barrier(marks(number))
-            size = over_paths(term.size, parameters, t=t + jnp.maximum(1 - back, 0) * elapsed, x=position(state.y), z=mark)
+            size = over_paths(
+                term.size, parameters, t=t + jnp.maximum(1 - back, 0) * elapsed, x=position(state.y), z=mark
+            )
             log_weight = state.log_weight + (back < 1) * log_ratio(true, simulated)
             state = state._replace(y=state.y + jnp.where(back < 1, size, 0), log_weight=log_weight)
             return segment(number, jnp.maximum(1 - back, 0), jnp.maximum(1 - after, 0), state), after
@@ -178,7 +184,9 @@ def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], force: b
     def threshold(number: Any) -> Array:
         return -jnp.log(uniform(stream(number)[1]))
 
-    def fire(position: Any, time: Array, share: Array, elapsed: Array, y: Array, log_weight: Array, clock: _Clock) -> Any:
+    def fire(
+        position: Any, time: Array, share: Array, elapsed: Array, y: Array, log_weight: Array, clock: _Clock
+    ) -> Any:
         def rates(y: Array) -> tuple[Array, Array]:
             true = over_paths(term.intensity, parameters, t=time, x=position(y))
             true = jnp.where(true >= 0, true, jnp.nan) * elapsed
@@ -199,7 +207,9 @@ def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], force: b
 
         left = jnp.zeros(shape) + share
         start = (y, log_weight, clock, left, due(y, clock, left))
-        y, log_weight, clock, left, _ = lax.while_loop(lambda carry: largest(carry[4].astype(jnp.int32)) > 0, jump, start)
+        y, log_weight, clock, left, _ = lax.while_loop(
+            lambda carry: largest(carry[4].astype(jnp.int32)) > 0, jump, start
+        )
         true, simulated = rates(y)
         rest = clock.threshold - simulated * left
         # A clock that is still due has hit the limit on jumps: its path is an error, not a capped count.
@@ -243,5 +253,7 @@ def _floored_step(
     exponential = (psi + 1) / 2 * jnp.maximum(-jnp.log((psi + 1) / 4 * erfc(draws * 0.5**0.5)), 0)
     landed = bottom + height * jnp.where(psi <= 1.5, quadratic, exponential)
     change = jnp.where(applies, (landed - mean) / sigma - increments, 0)
-    ahead = jnp.where(applies, landed, y + slope * h + sigma * (increments + correlate(factor, correlate(factor, change))))
+    ahead = jnp.where(
+        applies, landed, y + slope * h + sigma * (increments + correlate(factor, correlate(factor, change)))
+    )
     return jnp.where(applies, landed, ahead + (drift(ahead) - slope) * h / 2)

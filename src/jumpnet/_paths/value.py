@@ -27,7 +27,9 @@ class Start(NamedTuple):
     mirror: Array
 
 
-def visits(model: Model, noise: Noise, start: Start, force: bool) -> tuple[Array, Callable[[Array], tuple[Visit, Visit]]]:
+def visits(
+    model: Model, noise: Noise, start: Start, force: bool
+) -> tuple[Array, Callable[[Array], tuple[Visit, Visit]]]:
     """A uniform random time for each path, and a function from x to the visits at T and at that time.
 
     The two visits share their noise but lie on different paths: each has the right law, which is all that a mean needs.

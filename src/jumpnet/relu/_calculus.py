@@ -39,7 +39,9 @@ def _deepened(network: Network, depth: int) -> Network:
         return network
     width = network.outputs
     carry = [(sparse.eye_array(2 * width), np.zeros(2 * width))] * (depth - network.depth - 1)
-    return Network([*network.layers[:-1], _split(network.layers[-1]), *carry, _joined((sparse.eye_array(width), np.zeros(width)))])
+    return Network(
+        [*network.layers[:-1], _split(network.layers[-1]), *carry, _joined((sparse.eye_array(width), np.zeros(width)))]
+    )
 
 
 def compose(*networks: Network) -> Network:

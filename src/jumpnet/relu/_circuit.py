@@ -106,7 +106,9 @@ class Signal:
 def summing(shape: tuple[int, ...], axes: Sequence[int]) -> tuple[sparse.csr_array, tuple[int, ...]]:
     """The matrix that sums a flattened array over some axes, and the shape of the sums."""
     kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
-    rows = np.broadcast_to(np.expand_dims(np.arange(np.prod(kept, dtype=int)).reshape(kept), tuple(axes)), shape).ravel()
+    rows = np.broadcast_to(
+        np.expand_dims(np.arange(np.prod(kept, dtype=int)).reshape(kept), tuple(axes)), shape
+    ).ravel()
     return sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows))))), kept
 
 
@@ -166,7 +168,9 @@ class Circuit:
     def network(self, output: Signal) -> Network:
         matrix, inputs = output.matrix, self.inputs.shape[0]
         layer, last = self._schedule(matrix)
-        weights = sparse.vstack([sparse.csr_array((inputs, self.count)), *(_widened(b[1], self.count) for b in self._blocks)], "csr")
+        weights = sparse.vstack(
+            [sparse.csr_array((inputs, self.count)), *(_widened(b[1], self.count) for b in self._blocks)], "csr"
+        )
         biases = np.concatenate([np.zeros(inputs), *(bias for _, _, bias in self._blocks)])
         order = np.argsort(np.where(last > 0, layer, -1), kind="stable")
         starts = np.searchsorted(np.where(last > 0, layer, -1)[order], np.arange(last.max() + 2))

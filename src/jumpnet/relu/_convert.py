@@ -59,7 +59,9 @@ class _Value:
         return np.arange(self.low.size).reshape(self.shape)
 
     def scaled(self, factor: Any, offset: Any = 0.0) -> "_Value":
-        value = self.moved(np.broadcast_to(self.order(), np.broadcast_shapes(self.shape, np.shape(factor), np.shape(offset))))
+        value = self.moved(
+            np.broadcast_to(self.order(), np.broadcast_shapes(self.shape, np.shape(factor), np.shape(offset)))
+        )
         return value.mapped(sparse.diags_array(np.broadcast_to(factor, value.shape).ravel() * 1.0), value.shape, offset)
 
 
@@ -81,7 +83,9 @@ class _Converter:
         if not self.trusts_samples:
             return value.low, value.high
         low, high = value.samples.min(-1), value.samples.max(-1)
-        return np.maximum(value.low, low - _MARGIN * (high - low)), np.minimum(value.high, high + _MARGIN * (high - low))
+        return np.maximum(value.low, low - _MARGIN * (high - low)), np.minimum(
+            value.high, high + _MARGIN * (high - low)
+        )
 
     def settle(self, value: Any) -> Any:
         if isinstance(value, _Pending) and value not in self._settled:
@@ -100,11 +104,15 @@ class _Converter:
             high = np.where(is_valid[..., _GRID // 2 :].all(-1), high, base.samples.max(-1))
             heights = pending.function(grid := low[..., None] + (high - low)[..., None] * steps)
         if not np.isfinite(heights).all():
-            raise InputError(f"{pending.name} is not finite on the range [{low.min():.3g}, {high.max():.3g}] of its argument")
+            raise InputError(
+                f"{pending.name} is not finite on the range [{low.min():.3g}, {high.max():.3g}] of its argument"
+            )
         samples = pending.function(base.samples)
         bends = np.abs(np.diff(np.diff(heights) / np.diff(steps))) * (steps[2:] - steps[:-2]) / 2
         # Errors count against the values that occur, and not against those of a far tail.
-        scale = np.minimum(np.ptp(heights, axis=-1), 4 * np.nan_to_num(samples.std(-1)) + 1e-3 * np.ptp(heights, axis=-1))
+        scale = np.minimum(
+            np.ptp(heights, axis=-1), 4 * np.nan_to_num(samples.std(-1)) + 1e-3 * np.ptp(heights, axis=-1)
+        )
         cells = np.sqrt(bends / (8 * self.accuracy * np.maximum(scale, 1e-300)[..., None]))
         cells = np.cumsum(np.pad(cells, [(0, 0)] * len(base.shape) + [(1, 1)]) + 1e-9, axis=-1).reshape(-1, _GRID)
         counts = np.ceil(cells[:, -1]).astype(int)
@@ -117,7 +125,9 @@ class _Converter:
         # Chords of a curve all err on one side; lowering them by two thirds of that takes the bias out.
         sag = (values[..., 1:] + values[..., :-1]) / 2 - pending.function((places[..., 1:] + places[..., :-1]) / 2)
         sag = np.pad(sag, [(0, 0)] * len(base.shape) + [(1, 1)], "edge")
-        values = np.clip(values - (sag[..., 1:] + sag[..., :-1]) / 3, heights.min(-1)[..., None], heights.max(-1)[..., None])
+        values = np.clip(
+            values - (sag[..., 1:] + sag[..., :-1]) / 3, heights.min(-1)[..., None], heights.max(-1)[..., None]
+        )
         self.is_exact = False
         signal = formulas.piecewise_linear(base.signal, np.moveaxis(places, -1, 0), np.moveaxis(values, -1, 0))
         return _Value(signal, samples, heights.min(-1), heights.max(-1))
@@ -148,14 +158,24 @@ class _Converter:
         bases = {value.base if isinstance(value, _Pending) else value for value in live}
         is_curved = name in SMOOTH or (name == "mul" and len(live) == 2) or (name == "div" and inputs[1] is live[-1])
         is_pending = any(isinstance(value, _Pending) for value in live)
-        if name not in _FUNCTIONS or len(bases) > 1 or not (is_curved or is_pending) or next(iter(bases)).shape != shape:
+        if (
+            name not in _FUNCTIONS
+            or len(bases) > 1
+            or not (is_curved or is_pending)
+            or next(iter(bases)).shape != shape
+        ):
             return None
 
         def function(a: np.ndarray) -> np.ndarray:
-            parts = [v.function(a) if isinstance(v, _Pending) else a if isinstance(v, _Value) else v[..., None] for v in inputs]
+            parts = [
+                v.function(a) if isinstance(v, _Pending) else a if isinstance(v, _Value) else v[..., None]
+                for v in inputs
+            ]
             return _FUNCTIONS[name](*parts)
 
-        return _Pending(bases.pop(), function, name if is_curved else next(v.name for v in live if isinstance(v, _Pending)))
+        return _Pending(
+            bases.pop(), function, name if is_curved else next(v.name for v in live if isinstance(v, _Pending))
+        )
 
     def _pooled(self, values: list[Any]) -> _Value:
         """All entries of the values and constants, in one vector."""
@@ -194,7 +214,9 @@ class _Converter:
         return _Value(signal, a.samples * b.samples, corners.min(0), corners.max(0))
 
     def _larger(self, a: Any, b: Any) -> _Value:
-        parts = [(v.signal, v.samples, v.low, v.high) if isinstance(v, _Value) else (v, v[..., None], v, v) for v in (a, b)]
+        parts = [
+            (v.signal, v.samples, v.low, v.high) if isinstance(v, _Value) else (v, v[..., None], v, v) for v in (a, b)
+        ]
         signals, *rest = zip(*parts, strict=True)
         return _Value(formulas.larger(*signals), *(np.maximum(*pair) for pair in rest))
 

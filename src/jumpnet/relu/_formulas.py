@@ -26,7 +26,9 @@ def larger(a: Any, b: Any) -> Any:
 def largest(values: Signal) -> Signal:
     """The maximum over the first axis, by a knockout of logarithmic depth."""
     while (count := values.shape[0]) > 1:
-        values = concatenate([larger(values[: count // 2], values[count // 2 : count // 2 * 2]), values[count // 2 * 2 :]])
+        values = concatenate(
+            [larger(values[: count // 2], values[count // 2 : count // 2 * 2]), values[count // 2 * 2 :]]
+        )
     return values[0]
 
 
@@ -51,8 +53,14 @@ def square(value: Signal, halvings: int) -> Signal:
 
 def product(a: Signal, b: Signal, ranges: tuple[Any, Any], accuracy: float) -> Signal:
     """a b, within `accuracy` times the product of their half-ranges, while each stays in its (low, high)."""
-    (centre_a, half_a), (centre_b, half_b) = (((low + high) / 2, np.maximum((high - low) / 2, 1e-150)) for low, high in ranges)
+    (centre_a, half_a), (centre_b, half_b) = (
+        ((low + high) / 2, np.maximum((high - low) / 2, 1e-150)) for low, high in ranges
+    )
     a, b = a.held(), b.held()
     u, v = (a - centre_a) * (0.5 / half_a), (b - centre_b) * (0.5 / half_b)
     halvings = max(int(np.ceil(np.log(0.25 / accuracy) / np.log(4))), 1)
-    return (square(u + v, halvings) - square(u - v, halvings)) * (half_a * half_b) + a * centre_b + (b - centre_b) * centre_a
+    return (
+        (square(u + v, halvings) - square(u - v, halvings)) * (half_a * half_b)
+        + a * centre_b
+        + (b - centre_b) * centre_a
+    )

@@ -92,7 +92,9 @@ def _product(matrix: sparse.csr_array, values: Any) -> Any:
     if is_dense(matrix):
         return matrix.toarray() @ values
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    return jax.ops.segment_sum(matrix.data[:, None] * values[matrix.indices], rows, matrix.shape[0], indices_are_sorted=True)
+    return jax.ops.segment_sum(
+        matrix.data[:, None] * values[matrix.indices], rows, matrix.shape[0], indices_are_sorted=True
+    )
 
 
 def is_dense(matrix: sparse.csr_array) -> bool:

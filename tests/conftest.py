@@ -1,0 +1,47 @@
+import contextlib
+import io
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import settings
+
+from jumpnet import _cli
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+STORED = Path(__file__).parent / "stored"
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(monkeypatch, tmp_path):
+    """Runs the command in this process, in an empty folder, so that compiled kernels are shared."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jumpnet", *map(str, arguments)])
+        out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
+            _cli.main()
+        out.seek(0)
+        return Run(stop.value.code, out.read(), err.getvalue())
+
+    return run
+
+
+@pytest.fixture
+def fitted():
+    return STORED / "v1-fitted.jumpnet"
+
+
+@pytest.fixture
+def constructed():
+    return STORED / "v1-constructed.jumpnet"

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from formulas import call_problem, merton, option, read
+
+import jumpnet as jn
+from jumpnet._estimation.bounds import SquaredError
+
+
+@pytest.mark.parametrize("width", [1, 0.01, 1e-4])
+@pytest.mark.parametrize("noise", [0.3, 3])
+def test_the_bound_covers_an_error_that_is_packed_near_the_horizon(width, noise):
+    rng, truth, covered = np.random.default_rng(0), width / 2 * -np.expm1(-2 / width), 0
+    for _ in range(300):
+        v = rng.random(4096)
+        error = np.exp(-(v**4) / width) * rng.normal(size=4096)
+        labels = 1 + 2 * noise * truth**0.5 * rng.laplace(0, 0.5**0.5, (4096, 4))
+        squared = SquaredError(1 + error, labels, 4 * v**3)
+        covered += min(squared.bound(1), squared.relative_bound(1)) >= truth
+    assert covered >= 0.95 * 300
+
+
+def test_a_callable_with_a_known_error():
+    certificate = jn.certify(
+        call_problem(), lambda t, x: merton(x[:, 0], 1 - t + 1e-14) + 0.05 * np.sin(x[:, 0]), seed=0
+    )
+    truth = 0.05 * np.sqrt(np.mean(np.sin(np.linspace(80, 120, 10**5)) ** 2))
+    assert truth <= certificate.absolute_bound <= 1.3 * truth
+    assert certificate.relative_bound == pytest.approx(certificate.absolute_bound / certificate.norm, rel=0.05)
+    assert certificate.met
+    assert 0.03 < certificate.gradient_error < 0.07
+
+
+def test_met_is_decided_by_the_bound():
+    def network(t, x):
+        return merton(x[:, 0], 1 - t + 1e-14) + 0.1
+
+    assert not jn.certify(call_problem(), network, abs_tol=0.0999, seed=0, budget=5).met
+    assert jn.certify(call_problem(), network, tol=1e-9, abs_tol=0.12, seed=0).met
+
+
+def test_step_bias_is_paid_for():
+    text = 'dimension = 1\nhorizon = 1\n[process]\ndiffusion = "0.5 * x"\n[equation]\nterminal = "x^2"\n'
+    problem = read(text + '[region]\nlaw = "uniform"\nlow = 1\nhigh = 2')
+    certificate = jn.certify(problem, lambda t, x: x[:, 0] ** 2 * np.exp(0.25 * (1 - t)) + 0.05, seed=0, tol=0.1)
+    assert certificate.step_bias > 0
+    assert 0.05 <= certificate.absolute_bound <= 0.075
+
+
+@pytest.mark.parametrize(
+    ("terminal", "network"),
+    [
+        ("max(x[0] - 100, 0)", lambda t, x: np.where(t > 0.999, np.nan, merton(x[:, 0], 1.001 - t))),
+        ("max(x[0] - 1000, 0)", lambda t, x: 0 * t),
+    ],
+)
+def test_what_cannot_be_measured_is_never_met(terminal, network):
+    problem = read(option(terminal, tail='[region]\nlaw = "uniform"\nlow = 80\nhigh = 120'))
+    certificate = jn.certify(problem, network, abs_tol=100, seed=0, budget=5)
+    assert not certificate.met
+    assert certificate.absolute_bound == np.inf
+    assert "unresolved" in certificate.notes[-1]
+
+
+def test_a_semilinear_residual_is_not_taken_for_the_error():
+    import jax.numpy as jnp
+
+    problem = jn.Problem(1, 1, 1.0, source=lambda t, x, u: 2 * u, region=jn.Region(jn.Constant(0), (0, 0)))
+    # Its residual is 0.01 everywhere, and its error at t = 0 is e^2 times that.
+    certificate = jn.certify(problem, lambda t, x: 1.01 * jnp.exp(2 * (1 - t)), seed=0, tol=0.1)
+    assert 0.01 * np.e**2 <= certificate.absolute_bound <= 0.015 * np.e**2
+    assert "conditional on |df/du| <= 2" in certificate.notes[0]

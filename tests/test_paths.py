@@ -1,0 +1,201 @@
+"""The simulator against closed forms. Everything else trusts it, the certificate included."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, special
+
+import jumpnet as jn
+from jumpnet._estimation.labels import difference
+from jumpnet._paths.noise import seeds
+from jumpnet._paths.simulator import Simulator
+
+ROWS = np.array([[0.3, -0.2], [-0.5, 0.1], [0.1, 0.4]])
+WEIGHTS = np.array([0.5, 0.3, 0.2])
+# Each law in two dimensions, with E exp(a . z) for complex a.
+LAWS = {
+    "normal": (
+        jn.Normal([-0.1, 0.2], [0.3, 0.2]),
+        lambda a: np.exp(a @ [-0.1, 0.2] + (a**2) @ [0.045, 0.02]),
+    ),
+    "uniform": (
+        jn.Uniform([-0.4, 0], 0.3),
+        lambda a: np.prod(
+            [(np.exp(0.3 * b) - np.exp(c * b)) / (b * (0.3 - c)) if b else 1 for b, c in zip(a, (-0.4, 0), strict=True)]
+        ),
+    ),
+    "exponential": (jn.Exponential([5, 8]), lambda a: np.prod(np.array([5, 8]) / ([5, 8] - a))),
+    "double-exponential": (
+        jn.DoubleExponential(0.3, 6, 4, dimension=2),
+        lambda a: np.prod(0.3 * 6 / (6 - a) + 0.7 * 4 / (4 + a)),
+    ),
+    "constant": (jn.Constant([0.3, -0.2]), lambda a: np.exp(a @ [0.3, -0.2])),
+    "discrete": (jn.Discrete(ROWS, 10 * WEIGHTS), lambda a: WEIGHTS @ np.exp(ROWS @ a)),
+    "lognormal": (
+        jn.LogNormal([0.2, 0.3], 0.5),
+        lambda a: np.prod(
+            [gauss(lambda y, b=b, m=m: np.exp(b * m * np.exp(0.5 * y))) for b, m in zip(a, (0.2, 0.3), strict=True)]
+        ),
+    ),
+}
+
+
+def gauss(function):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(100)
+    return function(nodes) @ weights / weights.sum()
+
+
+def check(problem, x, exact, *, t=0.0, level=0, paths=2**12, bias=2e-6):
+    """Within 4.5 standard errors, which must themselves be small."""
+    simulator, point = Simulator(problem), np.r_[t, np.broadcast_to(x, problem.dimension)]
+    means = simulator.run(point[None, None], seeds(np.random.default_rng(0), 1, 32), paths, level=level).mean
+    error = means.std(ddof=1) / 32**0.5
+    assert abs(means.mean() - exact) <= 4.5 * error + bias * max(abs(exact), 1)
+    assert error < 0.01 * abs(exact)
+    return simulator.model
+
+
+def exponent(mgf, a, clock, intensity, geometric, compensated=True):
+    """The jumps' part of log E exp(a . y) for a unit of time."""
+    units = np.eye(2)
+    moves = [mgf(e) - 1 if kind else mgf(1e-9j * e).imag / 1e-9 for e, kind in zip(units, geometric, strict=True)]
+    jumps = mgf(a) - 1 if clock == "shared" else sum(mgf(a * e) - 1 for e in units)
+    return intensity * (jumps - compensated * (a @ np.real(moves)))
+
+
+@pytest.mark.parametrize("clock", ["shared", "own"])
+@pytest.mark.parametrize("name", LAWS)
+def test_each_law_and_clock_with_both_kinds(name, clock):
+    (law, mgf), geometric = LAWS[name], [name != "lognormal", False]
+    problem = jn.Problem(
+        2,
+        1.5,
+        lambda x: jnp.cos(2 * (jnp.log(x[0]) if geometric[0] else x[0] - 1) + x[1] + 0.4),
+        kind=["geometric" if kind else "additive" for kind in geometric],
+        drift=[0.1, -0.2],
+        diffusion=[0.2, 0.3],
+        correlation=-0.5,
+        jumps=[jn.Jump(1.3, law, clock=clock)],
+        discount=0.1,
+    )
+    a, variance = np.array([2j, 1j]), 0.4**2 + 0.3**2 - 0.4 * 0.3
+    symbol = a @ [0.1 - 0.02 * geometric[0], -0.2] - variance / 2 - 0.1 + exponent(mgf, a, clock, 1.3, geometric)
+    assert check(problem, [1, 0], np.exp(0.4j + symbol).real, t=0.5).is_exact
+
+
+@pytest.mark.parametrize("clock", ["shared", "own"])
+def test_steps_agree_with_the_closed_form_when_they_are_not_needed(clock):
+    law, mgf = LAWS["double-exponential"]
+    jump = jn.Jump(lambda t, x: 2 + 0 * x[0], law, clock=clock, compensated=False)
+    problem = jn.Problem(
+        2, 1, lambda x: jnp.cos(x.sum() + 0.4), diffusion=0.3, jumps=[jump], source=lambda t, x: jnp.cos(x.sum())
+    )
+    symbol = -0.09 + exponent(mgf, np.array([1j, 1j]), clock, 2, [False, False], compensated=False)
+    assert not check(problem, 0, (np.exp(0.4j + symbol) + np.expm1(symbol) / symbol).real, level=2).is_exact
+
+
+def test_matrix_diffusion_and_correlated_marks():
+    sigma, drivers = np.array([[0.3, 0.1], [0, 0.4], [-0.2, 0.2]]), np.array([[1, 0.6], [0.6, 1]])
+    marks, mixing = (
+        np.array([[1, 0.2, -0.3], [0.2, 1, 0.5], [-0.3, 0.5, 1]]),
+        np.array([[1, 1, 0], [0, 1, 0], [0, -1, 2]]),
+    )
+    jump = jn.Jump(2, jn.Normal(-0.05, 0.1, marks), size=lambda t, x, z: mixing @ z, clock="shared")
+    problem = jn.Problem(3, 1, jnp.prod, kind="geometric", diffusion=sigma, correlation=drivers, jumps=[jump])
+    covariance = sigma @ drivers @ sigma.T
+    growth = [np.expm1(-0.05 * a.sum() + 0.005 * a @ marks @ a) for a in (mixing.sum(0), *mixing)]
+    check(problem, 1, np.exp((covariance.sum() - covariance.trace()) / 2 + 2 * (growth[0] - sum(growth[1:]))))
+
+
+@pytest.mark.parametrize(
+    ("marks", "size", "is_exact"),
+    [
+        (jn.LogNormal(0.9, 0.2, dimension=1), lambda t, x, z: jnp.log(z), True),
+        (jn.LogNormal(0.2, 0.5, dimension=1), lambda t, x, z: -z, True),
+        (jn.Normal(0, 0.3, dimension=2), lambda t, x, z: jnp.minimum(z, 0.1), True),
+        (jn.Normal(0, 0.3, dimension=2), lambda t, x, z: z * z[::-1] - 0.2, False),
+        (jn.Normal(0, 0.3, dimension=1), lambda t, x, z: jnp.tanh(z * x - 0.3), False),
+    ],
+)
+def test_every_compensator_keeps_the_mean(marks, size, is_exact):
+    jump = jn.Jump(1.5, marks, size=size, clock="shared")
+    problem = jn.Problem(2, 1, jnp.sum, kind="geometric", diffusion=0.1, jumps=[jump])
+    assert check(problem, 1, 2, level=6 * (not is_exact), bias=2e-6 if is_exact else 1e-3).is_exact == is_exact
+
+
+def test_own_clocks_draw_a_fresh_mark_even_if_the_size_mixes_its_components():
+    jump = jn.Jump([1, 3], jn.Normal([0.0, 1.0], 0.5), size=lambda t, x, z: z[::-1] + z.sum(), clock="own")
+    problem = jn.Problem(2, 1, lambda x: x.sum() ** 2, diffusion=0, jumps=[jump])
+    check(problem, 0, 1 * (4 + 1.25) + 3 * (1 + 1.25))
+
+
+def test_the_compensator_is_the_true_one_and_not_the_papers():
+    problem = jn.Problem(
+        1, 1, lambda x: jnp.cos(x[0]), jumps=[jn.Jump(2, jn.Discrete([-1, 1]), size=lambda t, x, z: z**2)]
+    )
+    check(problem, 0, 0.229805)
+
+
+def test_coefficients_that_jump_in_time_leave_no_hidden_bias():
+    problem = jn.Problem(
+        1, 1, lambda x: x[0] ** 2, diffusion=lambda t, x: jnp.where(t < 0.51, 1, 3), discount=lambda t, x: 0.1 * t
+    )
+    check(problem, 0, (0.51 + 9 * 0.49) * np.exp(-0.05), level=3, bias=1e-4)
+
+
+def test_self_exciting_claims():
+    jump = jn.Jump(lambda t, x: 1 + 0.8 * x[0], jn.Constant(1), compensated=False)
+    check(jn.Problem(1, 1, lambda x: x[0], diffusion=0, jumps=[jump]), 0, np.expm1(0.8) / 0.8, level=1)
+
+
+def test_default_contagion():
+    jump = jn.Jump(lambda t, x: (x < 0.5) * (0.5 + 2 * x.sum()), jn.Constant(1), clock="own", compensated=False)
+    both = integrate.quad(lambda s: np.exp(-s) * -np.expm1(-2.5 * (1 - s)), 0, 1)[0]
+    check(jn.Problem(2, 1, jnp.prod, diffusion=0, jumps=[jump]), 0, both, level=7, bias=2e-3)
+
+
+def test_a_jump_that_resets_the_state():
+    problem = jn.Problem(
+        1, 1, lambda x: jnp.cos(x[0]), jumps=[jn.Jump(2, jn.Normal(0.5, 0.5), size=lambda t, x, z: z - x)]
+    )
+
+    def mean_cosine(s, offset, variance):
+        return np.exp(-2 * s) * np.cos(0.5 + offset) * np.exp(-(np.expm1(4 * s) / 4 + variance) / 2)
+
+    exact = (
+        mean_cosine(1, -0.2 * np.exp(2), 0)
+        + integrate.quad(lambda s: 2 * mean_cosine(s, 0, np.exp(4 * s) / 4), 0, 1)[0]
+    )
+    assert check(problem, 0.3, exact, level=5, bias=1e-4).cutter
+
+
+@pytest.mark.parametrize(
+    ("drift", "diffusion", "order"),
+    [(lambda t, x: -x, 1.0, 2), (0.0, lambda t, x: x, 1)],
+)
+def test_the_order_of_the_steps(drift, diffusion, order):
+    simulator = Simulator(jn.Problem(1, 1, lambda x: x[0] ** 2, drift=drift, diffusion=diffusion), np.float64)
+    words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(4, 8)
+
+    def run(level, mirror):
+        return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, mirror=mirror).mean.mean()
+
+    rate = -np.polyfit(levels, np.log2([abs(difference(run, level)) for level in levels]), 1)[0]
+    assert simulator.model.weak_order == order
+    assert abs(rate - order) < 0.15, rate
+
+
+def test_a_floor_on_a_coordinate_whose_noise_does_not_vanish_there_is_no_reflection():
+    problem = jn.Problem(1, 1, lambda x: x[0], diffusion=lambda t, x: 1 + 0 * x, floor={"x1": 0})
+    check(problem, 0, special.gamma(1) / np.sqrt(2 * np.pi), level=3)
+
+
+def test_results_do_not_depend_on_how_the_work_is_cut():
+    simulator = Simulator(jn.example("best_of_10d"))
+    points, words = (
+        np.random.default_rng(0).uniform(0.5, 1, (5, 1, 11)) * np.r_[1, [130] * 10],
+        seeds(np.random.default_rng(0), 5, 3),
+    )
+    whole = simulator.run(points, words, 1024).mean
+    halves = [simulator.run(points[3:4], words[3:4], 512, first=first).mean for first in (0, 512)]
+    np.testing.assert_allclose(whole[3:4], np.mean(halves, 0), rtol=1e-6)
