@@ -4,6 +4,7 @@ One exact path per point, Adam with linear decay, 3 x 128 SiLU, batch 4096, stan
 Start-up and compilation are not charged to it.
 """
 
+import itertools
 import time
 
 import jax
@@ -79,7 +80,7 @@ def train_baseline(name, seconds):
         return jax.lax.scan(step, state, jax.random.split(key, CHUNK))[0]
 
     rng, widths = np.random.default_rng(0), [d + 1, 128, 128, 128, 1]
-    layers = [(jnp.array(rng.normal(0, a**-0.5, (a, b))), jnp.zeros(b)) for a, b in zip(widths, widths[1:])]
+    layers = [(jnp.array(rng.normal(0, a**-0.5, (a, b))), jnp.zeros(b)) for a, b in itertools.pairwise(widths)]
     state, rounds = jax.block_until_ready(train((layers, adam.init(layers)), jax.random.key(0), 0.0)), 0
     start = time.perf_counter()
     while (spent := (time.perf_counter() - start) / seconds) < 1:

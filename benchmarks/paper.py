@@ -54,7 +54,8 @@ def error_against_size():
 
 def size_against_dimension():
     """At a relative error of 2e-2: the size at 256 paths, scaled to that error by the plain Monte Carlo rate."""
-    header("Problem", *(f"d = {d}" for d in (dimensions := (1, 10, 100, 1000))), "Power of d")
+    dimensions = 1, 10, 100, 1000
+    header("Problem", *(f"d = {d}" for d in dimensions), "Power of d")
     canvas, [axis] = figure()
     for name, formula in EXACT.items():
         sizes = []

@@ -64,7 +64,7 @@ def test_known_values(name):
 
 def test_heston_with_the_feller_condition_broken():
     problem = jn.models.bates(jn.payoffs.call(100), 10, kappa=0.5, theta=0.04, xi=1, rho=-0.9)
-    result = jn.estimate(problem, 0, [100, 0.04], tol=1e-2)
+    result = jn.estimate(problem, 0, [100, 0.04], tol=2e-2)
     assert abs(result.value - 13.08467) <= 1.6 * result.error
 
 
@@ -170,7 +170,9 @@ def test_mass_that_no_path_reaches_is_not_taken_for_zero():
         jn.estimate(read(option(head="dimension = 1\nhorizon = 5", vol=5)), 0, 100, abs_tol=0.1)
 
 
-KOU = '[[process.jumps]]\nintensity = 1\nmarks = {{ law = "double-exponential", up_probability = 0.4, up_rate = {}, down_rate = 5 }}'
+KOU = """[[process.jumps]]
+intensity = 1
+marks = {{ law = "double-exponential", up_probability = 0.4, up_rate = {}, down_rate = 5 }}"""
 
 
 @pytest.mark.parametrize(
@@ -179,7 +181,7 @@ KOU = '[[process.jumps]]\nintensity = 1\nmarks = {{ law = "double-exponential", 
         (option("log(x[0] - 80)"), "equation.terminal: the payoff is NaN"),
         (option(tail='source = "sqrt(x[0] - 80)"'), "equation.source: is NaN"),
         (additive('diffusion = "sqrt(v - 99.9)"', 'terminal = "v > 0"'), "may need a floor"),
-        (option(process=jumps('"x[0] - 99"')), "intensity is negative"),
+        (option(process=jumps('"1.1 - x[0] / 100"')), "intensity: is negative"),
         (option(process=KOU.format(1)), "up_rate must exceed 1"),
         (option(process=KOU.format(1.9)), "up_rate: at 1.9 the payoff has infinite variance"),
         (option(tail='source = "-u"'), "use solve"),

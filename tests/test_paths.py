@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, special
+from scipy import integrate
 
 import jumpnet as jn
 from jumpnet._estimation.labels import difference
@@ -21,7 +21,10 @@ LAWS = {
     "uniform": (
         jn.Uniform([-0.4, 0], 0.3),
         lambda a: np.prod(
-            [(np.exp(0.3 * b) - np.exp(c * b)) / (b * (0.3 - c)) if b else 1 for b, c in zip(a, (-0.4, 0), strict=True)]
+            [
+                (np.expm1(0.3 * b) - np.expm1(c * b)) / (b * (0.3 - c)) if b else 1
+                for b, c in zip(a, (-0.4, 0), strict=True)
+            ]
         ),
     ),
     "exponential": (jn.Exponential([5, 8]), lambda a: np.prod(np.array([5, 8]) / ([5, 8] - a))),
@@ -171,11 +174,11 @@ def test_a_jump_that_resets_the_state():
 
 @pytest.mark.parametrize(
     ("drift", "diffusion", "order"),
-    [(lambda t, x: -x, 1.0, 2), (0.0, lambda t, x: x, 1)],
+    [(lambda t, x: -x, 1.0, 2), (0.0, lambda t, x: x / 2, 1)],
 )
 def test_the_order_of_the_steps(drift, diffusion, order):
     simulator = Simulator(jn.Problem(1, 1, lambda x: x[0] ** 2, drift=drift, diffusion=diffusion), np.float64)
-    words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(4, 8)
+    words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(3, 7)
 
     def run(level, mirror):
         return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, mirror=mirror).mean.mean()
@@ -187,7 +190,7 @@ def test_the_order_of_the_steps(drift, diffusion, order):
 
 def test_a_floor_on_a_coordinate_whose_noise_does_not_vanish_there_is_no_reflection():
     problem = jn.Problem(1, 1, lambda x: x[0], diffusion=lambda t, x: 1 + 0 * x, floor={"x1": 0})
-    check(problem, 0, special.gamma(1) / np.sqrt(2 * np.pi), level=3)
+    check(problem, 0, 1 / np.sqrt(2 * np.pi), level=3)
 
 
 def test_results_do_not_depend_on_how_the_work_is_cut():
@@ -199,3 +202,8 @@ def test_results_do_not_depend_on_how_the_work_is_cut():
     whole = simulator.run(points, words, 1024).mean
     halves = [simulator.run(points[3:4], words[3:4], 512, first=first).mean for first in (0, 512)]
     np.testing.assert_allclose(whole[3:4], np.mean(halves, 0), rtol=1e-6)
+
+
+def test_laws_with_equally_many_fields_do_not_share_a_kernel():
+    for law, mean in ((jn.Exponential(4), 0.25), (jn.Constant(4), 4)):
+        check(jn.Problem(1, 1, jnp.sum, jumps=[jn.Jump(1, law, compensated=False)]), 0, mean)

@@ -1,3 +1,5 @@
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ def networks(draw, inputs=3, outputs=3):
     def sparse(*shape):
         return rng.normal(size=shape) * (rng.random(shape) < 0.7)
 
-    return relu.Network((sparse(b, a), sparse(b)) for a, b in zip(widths, widths[1:], strict=False))
+    return relu.Network((sparse(b, a), sparse(b)) for a, b in itertools.pairwise(widths))
 
 
 @given(st.lists(networks(), min_size=2, max_size=6))

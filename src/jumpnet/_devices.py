@@ -117,7 +117,7 @@ def _gather(values: np.ndarray) -> np.ndarray:
     step = 1 << max(len(values).bit_length() - 3, 0)
     padded = np.pad(values, (0, -len(values) % step)).view(np.uint32)
     try:
-        return np.ascontiguousarray(multihost_utils.process_allgather(padded)).view(np.float64)
+        return np.array(multihost_utils.process_allgather(padded)).view(np.float64)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise WorkerError(f"another process of this run was lost ({str(error).splitlines()[0][:200]})") from error
 
@@ -140,7 +140,7 @@ class Resident:
         self._copies: dict[Any, Any] = {}
 
     def here(self) -> Any:
-        if (device := jax.config.jax_default_device) not in self._copies:
+        if (device := jax.default_device.value) not in self._copies:
             self._copies[device] = jax.device_put(self._tree, device)
         return self._copies[device]
 

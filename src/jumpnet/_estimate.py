@@ -36,7 +36,7 @@ def estimate(
     tolerance, clock = Tolerance.of(tol, abs_tol, 1e-3), Clock(budget)
     points, shape = as_points(problem.domain, t, x, parameters)
     result = estimate_points(problem, np.asarray(points), tolerance, clock, seed, gradient)
-    arrays = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
+    arrays: Any = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
     result = replace(result, **{name: value.reshape(shape + value.shape[1:])[()] for name, value in arrays.items()})
     if not result.met:
         raise ToleranceError(f"the tolerance {tolerance} was missed: {result.reason}", result)

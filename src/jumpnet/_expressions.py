@@ -67,8 +67,8 @@ class Expression:
                 raise InputError(f"unknown name '{node.id}'{suggestion(node.id, known)}")
             self.names.add(node.id)
         elif isinstance(node, ast.Constant):
-            if type(node.value) not in (int, float) or abs(node.value) > 1.7e308:
-                raise InputError(f"{_quote(str(node.value)) if node.value is None else 'a constant'} is not a number")
+            if not isinstance(node.value, int | float) or isinstance(node.value, bool) or abs(node.value) > 1.7e308:
+                raise InputError("a constant is not a number, or is too large")
         elif not isinstance(node, _NODES + _MARKERS):
             hint = "; use where(condition, a, b)" if isinstance(node, ast.IfExp | ast.BoolOp) else ""
             raise InputError(f"{type(node).__name__} syntax is not part of the expression language{hint}")
@@ -168,7 +168,8 @@ def _index(array: Any, parts: list[ast.expr], lookup: Callable[[str], Any]) -> A
     indices: list[slice | int] = []
     for part, length in zip(parts, array.shape, strict=False):
         if isinstance(part, ast.Slice):
-            ends = [e and _whole(_evaluate(e, lookup), "an index") for e in (part.lower, part.upper, part.step)]
+            given = part.lower, part.upper, part.step
+            ends = [None if end is None else _whole(_evaluate(end, lookup), "an index") for end in given]
             if ends[2] == 0 or any(end and abs(end) > length for end in ends[:2]) or not range(length)[slice(*ends)]:
                 raise InputError(f"a slice is empty or out of range for a length of {length}")
             indices.append(slice(*ends))

@@ -25,7 +25,15 @@ _TAIL = 2e-8
 
 def _law(cls: Any) -> Any:
     LAWS[cls.name] = cls
-    return jax.tree_util.register_dataclass(cls)
+    names = [item.name for item in dataclasses.fields(cls) if item.name != "dimension"]
+    # The class is part of the static data. Under `register_dataclass`, two laws with equally many fields compare
+    # as one structure, and a kernel compiled for the first would be run for the second.
+    jax.tree_util.register_pytree_node(
+        cls,
+        lambda law: ([getattr(law, name) for name in names], (cls, law.dimension)),
+        lambda static, values: cls(*values, dimension=static[1]),
+    )
+    return cls
 
 
 def _require(holds: Any, name: str, values: Any, wanted: str) -> None:
@@ -38,7 +46,7 @@ class Law:
     """`dimension=1` makes a draw one number. Otherwise lists set its length, which defaults to the problem's."""
 
     name: ClassVar[str]
-    dimension: int | None = field(default=None, kw_only=True, metadata={"static": True})
+    dimension: int | None = field(default=None, kw_only=True)
 
     def fields(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name != "dimension"]
@@ -378,7 +386,9 @@ class Discrete(Law):
         # Nothing is known between the outcomes, so a point must be one of them, up to single precision.
         from scipy.spatial import KDTree
 
+        if not len(x):
+            return super().contains(x)
         values = self.values[self.weights > 0]
         scale = np.maximum(np.abs(values).max(0), 1e-300)
         distances, _ = KDTree(values / scale).query(x.reshape(-1, len(scale)) / scale, p=np.inf)
-        return (np.reshape(distances, (len(x), -1)) <= 1e-6).all(1)
+        return np.reshape(distances, (len(x), -1)).max(1, initial=0) <= 1e-6

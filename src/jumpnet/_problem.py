@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import keyword
 import numbers
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from ._tracing import Program, namespace, trace
 from ._variates import check_correlation
 
 RESERVED = frozenset({"t", "x", "z", "u", "d", "T", "pi"})
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
 @contextlib.contextmanager
@@ -29,7 +31,7 @@ def about(key: str) -> Iterator[None]:
         yield
     except InputError as error:
         cause = str(error)
-        nested = cause.partition(": ")[0].isidentifier() and ": " in cause
+        nested = re.match(r"[\w.]+: ", cause) and not cause.partition(": ")[0].lower().endswith(_TABLES)
         raise InputError(f"{key}{'.' if nested else ': '}{cause}") from error.__cause__
 
 

@@ -18,9 +18,11 @@ _PAGE = """<!doctype html>
 <title>{title}</title><style>
 body {{ font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 52rem; margin: 2rem auto;
   padding: 0 1rem }}
-h1 {{ font-size: 1.5rem; overflow-wrap: anywhere }} h2 {{ margin-top: 2.2rem; font-size: 1.15rem }} img {{ width: 100% }}
+h1 {{ font-size: 1.5rem; overflow-wrap: anywhere }} h2 {{ margin-top: 2.2rem; font-size: 1.15rem }}
+img {{ width: 100% }}
 pre {{ background: #f4f6f8; padding: 1rem; white-space: pre-wrap; overflow-wrap: anywhere; font-size: .85rem }}
-th {{ text-align: left; padding-right: 1.5rem; font-weight: 500; color: #566; vertical-align: top; white-space: nowrap }}
+th {{ text-align: left; padding-right: 1.5rem; font-weight: 500; color: #566;
+  vertical-align: top; white-space: nowrap }}
 .met, .missed {{ padding: .7rem 1rem; border-left: 4px solid #2a8548; background: #eef8f1 }}
 .missed {{ border-color: #c0392b; background: #fdf0ee }} .equation {{ font-family: serif; text-align: center }}
 </style></head><body><h1>{title}</h1>
@@ -45,8 +47,8 @@ def _verdict(solution: Solution) -> str:
     if math.isfinite(certificate.relative_bound):
         words += (
             f"With {certificate.confidence:.0%} confidence, the network's root mean square error over the region is at "
-            f"most {certificate.absolute_bound:.2g}, which is {100 * certificate.relative_bound:.2g}% of the typical size "
-            f"of u. The best estimate is {100 * certificate.relative_error:.2g}%."
+            f"most {certificate.absolute_bound:.2g}, which is {100 * certificate.relative_bound:.2g}% of the "
+            f"typical size of u. The best estimate is {100 * certificate.relative_error:.2g}%."
         )
     else:
         words += "The relative error could not be bounded."

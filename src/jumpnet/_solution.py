@@ -193,4 +193,4 @@ def load(path: str | Path, *, problem: Problem | None = None) -> Solution:
     network, domain, certificate, run, source = stored.load(path)
     if problem is not None and (problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any()):
         raise InputError(f"the problem's inputs or region are not those of {path}")
-    return Solution(network, domain, certificate, run, problem or (source and stored.reader(source)))
+    return Solution(network, domain, certificate, run, problem or (stored.reader(source) if source else None))

@@ -120,7 +120,7 @@ class Program:
         return steps
 
     def split(self, name: str) -> tuple["Program", "Program"]:
-        """The part that does not need this argument, which gives a tuple, and the rest, which takes it as "0", "1"..."""
+        """The part that needs no `name` and gives a tuple, and the rest, which takes its items as "0", "1"..."""
         code, late = self.code, self._reached(name)
         early = tuple(step for step in code.steps if step not in late)
         others = {slot for key, slot in code.arguments if key != name}

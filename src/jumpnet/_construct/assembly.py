@@ -84,7 +84,8 @@ class Assembler:
             def spare(term: Any = term, **values: Any) -> Any:
                 return -term.intensity() * model.relative_move(jnp.asarray(term.size(**values))[:, None])[:, 0]
 
-            for name, function in {f"size{index}": term.size, f"spare{index}": spare}.items():
+            functions: dict[str, Any] = {f"size{index}": term.size, f"spare{index}": spare}
+            for name, function in functions.items():
                 if term.needs_spare or function is term.size:
                     program = in_state(problem, function, term.mark_shape)
                     self.data[name] = data_network(key, program, share, y, t=times, z=jumps.marks[0, ..., : len(times)])

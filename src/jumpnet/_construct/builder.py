@@ -77,13 +77,15 @@ class Builder:
                 self._assembler, growth = None, growth / 2
             plan["paths"] *= max(power_of_two(growth), 1 + (reading.error > 1.1 * self._target))
         plan["accuracy"] = min(plan["accuracy"], _DATA_SHARE * self._target)
-        self._assembler = self._assembler or Assembler(
-            self.certifier.pilot, self.certifier.region, plan["accuracy"], self.rng
-        )
-        if (size := plan["paths"] * self._path_size()) > _limits.WEIGHTS:
+        # Each path takes ten weights at the very least, which may settle the matter before anything is built.
+        if (size := 10 * plan["paths"]) <= _limits.WEIGHTS:
+            pilot, region = self.certifier.pilot, self.certifier.region
+            self._assembler = self._assembler or Assembler(pilot, region, plan["accuracy"], self.rng)
+            size = plan["paths"] * self._path_size()
+        if size > _limits.WEIGHTS or self._assembler is None:
             cause = (
-                f"the constructed network would need about {size:.1g} weights ({size * 30e-9:,.0f} GB to build), and the "
-                f"limit is {_limits.WEIGHTS:.0g}; loosen the tolerance, or use the method fit"
+                f"the constructed network would need about {size:.1g} weights or more, and the limit is "
+                f"{_limits.WEIGHTS:.0g} (3 GB to build); loosen the tolerance, or use the method fit"
             )
             raise Halt(cause) if self.network else InputError(cause)
         if self.network is None:

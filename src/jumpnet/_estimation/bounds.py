@@ -37,7 +37,7 @@ class SquaredError:
 
     @property
     def estimate(self) -> float:
-        """The mean, given that it is not negative: noise can make the sample's mean so, and an error of 0 would mislead."""
+        """The mean, given that it is not negative. Noise can make the sample's so, and 0 would mislead."""
         mean, noise = float(self.errors.mean()), float(self.errors.std()) / len(self.errors) ** 0.5
         if not 0 < noise < np.inf:
             return self._mean

@@ -34,7 +34,7 @@ class Certificate:
     @classmethod
     def unknown(cls, tolerance: Tolerance, note: str) -> "Certificate":
         """For a network that could not be measured."""
-        return cls(False, *[math.inf] * 4, math.nan, 0.0, None, None, tolerance, 0, 0, (note,))  # type: ignore[arg-type]
+        return cls(False, math.inf, math.inf, math.inf, math.inf, math.inf, 0, None, None, tolerance, 0, 0, (note,))
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON, which has no infinity: an unresolved figure is None."""

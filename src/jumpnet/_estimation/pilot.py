@@ -40,7 +40,9 @@ class Pilot:
     @property
     def extrapolation(self) -> float:
         """The multiple of the last level difference that, added once more, removes the leading bias."""
-        return 1 / (2**self.simulator.model.weak_order - 1)
+        model = self.simulator.model
+        # Near a floor no order can be expected and levels couple weakly, so extrapolation would only add noise.
+        return 0 if model.has_square_roots else 1 / (2**model.weak_order - 1)
 
 
 def run_pilot(

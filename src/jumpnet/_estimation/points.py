@@ -139,13 +139,15 @@ def _reach(pilot: Pilot, points: np.ndarray) -> float:
     if (ends == ends[:, :1]).all() and not model.terms:
         return tiny
     largest = 0.0
-    for stretch in (1, -1, 2, -2, 4, -4, 8, -8, 32, -32, 256, -256):
+    for stretch in np.outer(1.3 ** np.arange(22), [1, -1]).ravel():
         with np.errstate(all="ignore"):
             states = np.where(model.geometric, x * np.abs(ends / x) ** stretch, x + stretch * (ends - x))
             moved[..., 1 : 1 + d] = np.maximum(states, simulator.problem.floors)
             for program, span in ((model.terminal, 1), (model.source, simulator.problem.horizon)):
-                sizes = np.abs(simulator.evaluate(program, moved.reshape(-1, moved.shape[2]))) if program else [0]
-                largest = max(largest, span * float(np.nan_to_num(sizes, posinf=np.finfo("f").max).max()))
+                sizes = (
+                    np.abs(simulator.evaluate(program, moved.reshape(-1, moved.shape[2]))) if program else np.zeros(1)
+                )
+                largest = max(largest, span * float(np.nan_to_num(sizes, posinf=1e38).max()))
         if largest and stretch <= -2:
             return largest
     return max(float(np.abs(x).max()), 1)
@@ -156,7 +158,7 @@ def _lengths(pilot: Pilot, points: np.ndarray) -> np.ndarray:
     problem, x = pilot.simulator.problem, np.abs(points[:, 1 : 1 + pilot.simulator.problem.dimension])
     spread = np.subtract(*np.quantile(ends := _ends(pilot, points), [0.84, 0.16], axis=2)) / 2
     spread = np.where(spread > 1e-5 * x, spread, ends.std(2))
-    spread = np.where(spread > 1e-5 * x, spread, 0.01 * np.where(x > 0, x, 1))
+    spread = np.where(spread > 1e-5 * x, spread, 0.25 * np.where(x > 0, x, 1))
     spread = np.where(problem.geometric & (x > 0), np.minimum(spread, x / 2), spread)
     low, high = problem.domain.box[:, 1 + problem.dimension :]
     ranges = np.where(high > low, (high - low) / 4, 0.1 * np.where(low == 0, 1, np.abs(low)))
@@ -233,10 +235,10 @@ def estimate_points(
         series = Series(pilot, _Values(pilot, points[live], seed), lambda rows: _reach(pilot, points[live][rows]))
         reason = series.refine(target, Clock(clock.left() / (2 if gradient else 1)))
         error[live], work = np.where(series.error[:, 0] < 1e-300, 0, series.error[:, 0]), series.work
-        if reason and not value.any():
+        if reason and not value.any() and not tolerance.absolute:
             reason = "every path is worth zero, so no relative tolerance can be met; give an absolute one"
-    slopes: Any = ()
+    slopes: Any = None, None
     if gradient:
         allowed, most = tolerance.allows(rms(value)), max(20 * work, 2e9 * capacity())
         slopes = _gradients(_Values(pilot, points, seed), pilot, allowed, most, clock)
-    return Estimate(value, error, reason is None, *slopes, reason=reason)
+    return Estimate(value, error, reason is None, slopes[0], slopes[1], reason)

@@ -9,7 +9,7 @@ from .._errors import InputError
 
 
 def check_positive(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Real) or not 0 < value < math.inf:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive number, not {value}")
 
 

@@ -123,9 +123,7 @@ def to_numbers(
         commas, points = (cells.select(pl.all().str.contains(mark, literal=True)) for mark in ",.")
         grouped = cells.select(pl.all().str.contains(r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"))
         if count(commas) and count(points):
-            raise InputError(
-                f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one, and no thousands marks"
-            )
+            raise InputError(f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one kind")
         # Semicolons go with decimal commas, and other separators with decimal points.
         foreign = points if separator == ";" else commas
         if count(foreign) and count(foreign) == count(grouped):

@@ -21,8 +21,8 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     rows: list[str] = []
     if (frame := read_parquet(path)) is not None:
         frame = frame.drop("__index_level_0__", strict=False) if frame.dtypes[-1].is_numeric() else frame
-        labels = [column for column in frame if not column.dtype.is_numeric()][:1]
-        cells, rows = frame.drop(column.name for column in labels), [str(cell) for column in labels for cell in column]
+        texts = [column for column in frame if not column.dtype.is_numeric()][:1]
+        cells, rows = frame.drop(column.name for column in texts), [str(cell) for column in texts for cell in column]
         columns = cells.columns
         numbers, _ = to_numbers(cells, ",", lambda row, column: f"{path}, row {row + 1}, column {columns[column]}")
     else:
@@ -57,7 +57,8 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
         raise InputError(f"{path} holds no plain numbers; its first cell is {cells[0, 0]!r:.40}")
     top = int(np.argmax((filled & ~is_label)[:HEAD].any(1)))
     used = np.flatnonzero(filled[top:].any(0))
-    cells, filled, is_number, is_label = (a[:, used[0] : used[-1] + 1] for a in (cells, filled, is_number, is_label))
+    cells = cells[:, used[0] : used[-1] + 1]
+    filled, is_number, is_label = np.array([filled, is_number, is_label])[..., used[0] : used[-1] + 1]
     first, width = [cell or "" for cell in cells.row(top)], cells.width
     counts = [[str(n) for n in range(start, start + width)] for start in (0, 1)]
     # Labels that are numbers, as pandas writes them, show by the empty corner.

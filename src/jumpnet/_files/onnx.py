@@ -107,7 +107,8 @@ class _Node:
 
 
 def export(path: str | Path, network: Any, domain: Domain, certificate: Certificate) -> None:
-    graph, shapes = _Graph(), {"t": ["batch"], "x": ["batch", domain.dimension]}
+    graph = _Graph()
+    shapes: dict[str, list[str | int]] = {"t": ["batch"], "x": ["batch", domain.dimension]}
     shapes |= {"parameters": ["batch", len(domain.parameters)]} if domain.parameters else {}
     # Inputs are single precision unless that would blur the region, as for x = 1e6 + [0, 1].
     low, high = domain.box

@@ -119,7 +119,7 @@ def pack_network(network: Any, *, sized: bool = True) -> dict[str, Any]:
 def unpack_network(tree: dict[str, Any]) -> Any:
     if tree["kind"] == "fitted":
         layout = Layout(**tree["layout"] | {"banks": tuple(map(tuple, tree["layout"]["banks"]))})
-        scaling = {
+        scaling: Any = {
             name: tuple(value) if name == "logs" else np.asarray(value) for name, value in tree["scaling"].items()
         }
         if {name: weights.shape for name, weights in tree["weights"].items()} != layout.shapes():

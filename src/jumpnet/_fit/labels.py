@@ -67,7 +67,7 @@ class Labeller:
         return groups, np.repeat(weights[:: self.group], self.group)
 
     def new_network(self, rng: np.random.Generator, tier: int, solution: Any, earlier: Fitted | None) -> Fitted:
-        """Designed from pathwise gradients where they hold, or else from quotients or, if too dear, an earlier network."""
+        """Designed from pathwise gradients; failing those, from quotients or, if too dear, an earlier network."""
         simulator, d = self.pilot.simulator, self.problem.dimension
         groups, _ = self.points(rng, 4096 if d <= 1000 else 1024)
         points, few = groups.reshape(-1, groups.shape[2]), groups[: 512 // self.group]

@@ -16,7 +16,7 @@ _LONGEST = 256
 
 
 class Moments(NamedTuple):
-    """For one matrix, or a stack of them. `first` and `second` live in the rotated basis; a side without a basis holds None."""
+    """For a matrix, or a stack of them. `first` and `second` are in the rotated basis; a long side has none."""
 
     first: Array
     second: Array
@@ -32,7 +32,8 @@ def start(weights: np.ndarray) -> Moments:
     return Moments(0 * weights, 0 * weights, sides(0), sides(1))  # type: ignore[arg-type]
 
 
-def _rotate(matrix: Array, left: Array | None, right: Array | None, back: bool = False) -> Array:
+def _rotate(matrix: Array, bases: tuple[Array | None, ...], back: bool = False) -> Array:
+    left, right = bases
     if left is not None:
         matrix = (left if back else left.mT) @ matrix
     return matrix if right is None else matrix @ (right.mT if back else right)
@@ -40,7 +41,7 @@ def _rotate(matrix: Array, left: Array | None, right: Array | None, back: bool =
 
 def direction(moments: Moments, gradient: Array, step: Array) -> tuple[Array, Moments]:
     """The update for step number `step`, from 1, at a rate of one."""
-    rotated = _rotate(gradient, *moments.bases)
+    rotated = _rotate(gradient, moments.bases)
     first = _MOMENTUM * moments.first + (1 - _MOMENTUM) * rotated
     second = _MEMORY * moments.second + (1 - _MEMORY) * rotated**2
     update = first / (1 - _MOMENTUM**step) / (jnp.sqrt(second / (1 - _MEMORY**step)) + 1e-14)
@@ -48,7 +49,7 @@ def direction(moments: Moments, gradient: Array, step: Array) -> tuple[Array, Mo
         None if old is None else _MEMORY * old + side @ side.mT
         for old, side in zip(moments.covariances, (gradient, gradient.mT), strict=True)
     )
-    return _rotate(update, *moments.bases, back=True), Moments(first, second, covariances, moments.bases)
+    return _rotate(update, moments.bases, back=True), Moments(first, second, covariances, moments.bases)
 
 
 def refresh(moments: Moments) -> Moments:
@@ -62,5 +63,5 @@ def refresh(moments: Moments) -> Moments:
 
     bases = jax.tree.map(basis, moments.covariances)
     turns = jax.tree.map(lambda old, new: old.mT @ new, moments.bases, bases)
-    second = _rotate(moments.second, *jax.tree.map(jnp.square, turns))
-    return Moments(_rotate(moments.first, *turns), second, moments.covariances, bases)
+    second = _rotate(moments.second, jax.tree.map(jnp.square, turns))
+    return Moments(_rotate(moments.first, turns), second, moments.covariances, bases)

@@ -202,7 +202,7 @@ class Trainer:
     def restore(self, network: Any, facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
         self.network, self._round, labels = network, _Round(**facts["round"]), arrays["labels"]
         self._tier, self._step, self._seconds_per_step, self.work = (facts[k] for k in ("tier", "step", "pace", "work"))
-        tree = jax.tree.structure({name: soap.start(w) for name, w in network.weights.items()})
+        tree: Any = jax.tree.structure({name: soap.start(w) for name, w in network.weights.items()})
         self._moments = tree.unflatten([arrays[f"moment.{i}"] for i in range(tree.num_leaves)])
         self._store = np.pad(labels, ((0, facts["room"] - len(labels)), (0, 0)))
         self.labeller.slopes = tuple(facts["slopes"])

@@ -109,7 +109,7 @@ def _quadrature(
     def total(mark: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The mean, and the mean magnitude."""
 
-        def add(sums: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+        def add(sums: Array, node: Any) -> tuple[Array, None]:
             moves = node[1] * move(mark(node[0]))
             return sums + jnp.stack([moves, jnp.abs(moves)]), None
 

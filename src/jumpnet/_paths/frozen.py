@@ -9,13 +9,13 @@ from jax import Array, lax
 
 from .._devices import kernel, precision
 from .._variates import correlate, uniform
-from .jumps import BLOCKS, poisson
+from .jumps import BLOCKS
 from .model import Model, over_paths
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
 from .stepped import brownian_bridge
 
 BLOCK = 64
-_LEADS, _JUMP_DRAWS = 64, 6
+_LEADS, _JUMP_DRAWS = 64, 4
 
 
 class Jumps(NamedTuple):
@@ -45,9 +45,8 @@ def _draw(
             Noise(table, min(_LEADS, len(table.block)), seed, number),
             jnp.arange(1 << level, dtype=jnp.int32),
         )
-        source_time, rates = uniform(noise.take(1)[0]), [over_paths(term.intensity, {}) * span for term in model.terms]
-        clocks = [noise.take(term.clocks, lead=term.clocks == 1)[1] for term in model.terms]
-        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1)
+        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1, min(1 << level, 4))
+        source_time = uniform(noise.take(1)[0])
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
             increments, stack = bridge(0, number, stack)
@@ -55,12 +54,17 @@ def _draw(
                 over_paths(model.diffusion, {}), correlate(model.correlation(), increments * span**0.5)
             )
 
-        jumps, offset = [], uniform(noise.take(1)[0])
-        for term, rate, bits, count in zip(model.terms, rates, clocks, slots, strict=True):
-            times, numbers = noise.stream(term.clocks, _JUMP_DRAWS, lead=term.clocks == 1), jnp.arange(count)
+        jumps = []
+        for term, count in zip(model.terms, slots, strict=True):
+            # Jumps are numbered from the horizon, so those that a start at any t sees have the first dimensions.
+            gaps, numbers = noise.stream(term.clocks, _JUMP_DRAWS, lead=term.clocks == 1), jnp.arange(count)
+            back = jnp.cumsum(1e-30 - jnp.log(uniform(lax.map(gaps, numbers)[1])), 0) / (
+                over_paths(term.intensity, {}) * span
+            )
             marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers)
             spares = lax.map(term.mark_stream(noise, {}, 0), cells) if term.needs_spare else None
-            jumps.append(Jumps(poisson(rate, bits, term.window), uniform(lax.map(times, numbers)[1]), marks, spares))
+            jumps.append(Jumps((back < 1).sum(0), jnp.maximum(1 - back, 0), marks, spares))
+        offset = uniform(noise.take(1)[0])
         return Frozen(
             source_time, lax.scan(cell, stack, cells)[1], (cells[:, None] + offset) / len(cells), tuple(jumps)
         )
@@ -82,8 +86,12 @@ def freeze(model: Model, seed: np.ndarray, paths: int, span: float, level: int, 
     # A first guess at the most jumps on any clock; no count is ever cut to fit it.
     with precision(np.float64):
         means = [float(np.max(term.intensity())) * span for term in model.terms]
-    frozen = draw(slots := tuple(int(mean + 6 * mean**0.5 + 3) for mean in means))
-    most = tuple(max(int(jumps.counts.max()), 1) for jumps in frozen.jumps)
-    frozen = draw(most) if any(np.greater(most, slots)) else frozen
+    slots = [int(mean + 6 * mean**0.5 + 4) for mean in means]
+    while True:
+        frozen = draw(tuple(slots))
+        most = [max(int(jumps.counts.max()), 1) for jumps in frozen.jumps]
+        if all(np.less(most, slots)):
+            break
+        slots = [2 * count for count in slots]
     trimmed = (j._replace(times=j.times[:n], marks=j.marks[:n]) for j, n in zip(frozen.jumps, most, strict=True))
     return frozen._replace(jumps=tuple(trimmed))

@@ -117,6 +117,11 @@ class Model:
         return next((term for term in self.terms if term.may_cut), None)
 
     @property
+    def has_square_roots(self) -> bool:
+        """Whether a coordinate's noise might vanish at its floor, as a variance's does."""
+        return self.floors is not None and len(self.diffusion.shape) == 1 and "x" in self.diffusion.uses
+
+    @property
     def weak_order(self) -> int:
         """The order that the stepper's bias is expected to have. It guides extrapolation; bounds never assume it."""
         split = [term for term in self.terms if term is not self.cutter]

@@ -35,7 +35,7 @@ def sobol(dimensions: int, paths: int) -> Sobol:
     def draw(count: int) -> np.ndarray:
         return (engine.random(count) * 2.0**32).astype(np.uint32)
 
-    block, columns = draw(paths), []
+    block, columns = draw(paths), list[np.ndarray]()
     # The net is linear over bits, so the points at powers of two span it. Skipping to them takes time in
     # proportion, which caps the net; beyond the cap, `Noise` takes a fresh shift.
     while (start := paths << len(columns)) <= min(2**28 // dimensions, 2**23):

@@ -85,7 +85,7 @@ def _positions(model: Model, table: Sobol, rows: Any, level: Array) -> Array:
 @kernel("in_u")
 def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Array:
     def at(values: dict[str, Array]) -> Array:
-        return jax.grad(lambda u: program(**values | {"u": u}))(values["u"]) if in_u else program(**values)
+        return jax.grad(lambda u: program(**values | {"u": u}))(values["u"]) if in_u else program(**values).min()
 
     return jax.vmap(at)(arguments)
 
@@ -119,9 +119,9 @@ class Simulator:
                 len(model.diffusion.shape) - 1
             )
             return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
-        split, floored = len(model.terms) - (model.cutter is not None), model.floors is not None
+        split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
         cells = (2**level + 2 * bool(split)) * (1 + bool(model.source)) * (6 if model.cutter else 1)
-        return (self._width + 2) * (3 + 3 * split + 8 * floored) * cells
+        return (self._width + 2) * (3 + 3 * split + 14 * floored) * cells
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
         d, count = self.problem.dimension, len(points)
@@ -181,7 +181,9 @@ class Simulator:
                 part = total[row : row + height]
                 part[..., 1], sums[..., 1] = np.maximum(part[..., 1], sums[..., 1]), 0
                 part += sums
-        total = total[np.argsort(order)].reshape(count, replicates, group, columns)
+        return self._checked(total[np.argsort(order)].reshape(count, replicates, group, columns), points, seeds, level)
+
+    def _checked(self, total: np.ndarray, points: np.ndarray, seeds: np.ndarray, level: int) -> Sums:
         if not np.isfinite(total[..., 0]).all():
             row, replicate, member = np.argwhere(~np.isfinite(total[..., 0]))[0]
             raise NotFiniteError(self._diagnose(points[row, member], seeds[row, replicate], level))
@@ -190,7 +192,7 @@ class Simulator:
     def positions(
         self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `block` unweighted paths from each point: where they are at `until`, (n, d, paths), and their discount."""
+        """Up to `block` unweighted paths from each point: their states at `until`, (n, d, paths), and discounts."""
         d, table = self.problem.dimension, Sobol(self._table.block[:, :paths], self._table.columns[:0])
         height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self._width * paths)), 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
@@ -207,7 +209,7 @@ class Simulator:
         return rows[:, :d], rows[:, d]
 
     def evaluate(self, program: Program, points: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
-        """A scalar coefficient at points; or, given u, its derivative in u."""
+        """A coefficient at points, or its least entry; or, given u, its derivative in u."""
         d, padded = self.problem.dimension, -len(points) % 256
         columns = np.pad(np.column_stack([points, points[:, 0] if u is None else u]), ((0, padded), (0, 0)), "edge")
 
@@ -232,6 +234,9 @@ class Simulator:
         def fails(program: Program, points: np.ndarray) -> bool:
             return not np.isfinite(self.evaluate(program, points)).all()
 
+        for index, term in enumerate(model.terms):
+            if not (self.evaluate(term.intensity, visited[np.isfinite(visited).all(1)]) >= 0).all():
+                return f"process.jumps[{index}].intensity: is negative or NaN {origin}"
         if not np.isfinite(x).all():
             return (
                 f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
@@ -239,7 +244,7 @@ class Simulator:
         if fails(model.discount, visited):
             return f"equation.discount: is NaN or infinite {origin}"
         if not np.isfinite(discount).all():
-            return f"process.jumps: an intensity is negative or NaN, or passes the limit on jumps, {origin}"
+            return f"process.jumps: an intensity is negative, or passes the limit on jumps, {origin}"
         if model.source is None or fails(model.terminal, visited[visited[:, 0] == self.problem.horizon]):
             return f"equation.terminal: the payoff is NaN or infinite {origin}"
         if "u" in model.source.uses or fails(model.source, visited):

@@ -72,7 +72,7 @@ def walker(
                     total -= over_paths(term.intensity, parameters, t=time, x=position(y)) * model.relative_move(size)
                 return total
 
-            if model.floors is not None and len(model.diffusion.shape) == 1 and "x" in model.diffusion.uses:
+            if model.has_square_roots:
                 return _floored_step(model, parameters, time, x, y, h, increments, drift)
             slope, sigma = drift(y), over_paths(model.diffusion, parameters, t=time, x=position(y))
             ahead = y + slope * h + model.shock(sigma, correlate(model.correlation(**parameters), increments))
@@ -115,14 +115,14 @@ def walker(
 
 
 def brownian_bridge(
-    model: Model, noise: Noise, level: Any, mirror: Any, segments: int
+    model: Model, noise: Noise, level: Any, mirror: Any, segments: int, draws: int = BRIDGE_DRAWS
 ) -> tuple[Callable[..., Any], Array]:
     """A function for each cell's uncorrelated increments over a unit of time, in order, and its first state.
 
     The state is a stack of the right halves still to come, one for each depth. `mirror`, 1 or -1, multiplies the
     finest draws. The first `segments` segments share the Sobol draws.
     """
-    stream = noise.stream(model.drivers, BRIDGE_DRAWS)
+    stream = noise.stream(model.drivers, draws)
 
     def increments(segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
         def split(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -177,7 +177,7 @@ def _cuts(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -
 
 
 def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -> Any:
-    """A function that fires a term's jumps over a share of the elapsed time, and the state of its clocks at the start."""
+    """A function that fires a term's jumps over a share of the elapsed time, and its clocks' first state."""
     stream = noise.stream(term.clocks, JUMP_DRAWS, lead=term.clocks == 1)
     marks, shape = term.mark_stream(noise, parameters, JUMP_DRAWS), (term.clocks, noise.paths)
 
@@ -247,13 +247,19 @@ def _floored_step(
     below = bottom - has_floor * (1e-6 * jnp.abs(bottom))
     applies = has_floor & (diffusion(below) == 0) & (drift(below) >= 0) & (y >= below) & (height > 0)
     applies &= sigma**2 * h > 1e-6 * height**2
-    draws, psi = jnp.sign(sigma) * increments * lax.rsqrt(h), sigma**2 * h / height**2
+    # Mean reversion damps a shock within its own step.
+    damped = sigma * jnp.clip(1 + (drift(mean) - drift(below)) / height * h / 2, 0.5, 1.5)
+    draws, psi = jnp.sign(sigma) * increments * lax.rsqrt(h), damped**2 * h / height**2
     square = 2 / psi - 1 + root(2 / psi * (2 / psi - 1))
     quadratic = (root(square) + draws) ** 2 / (1 + square)
     exponential = (psi + 1) / 2 * jnp.maximum(-jnp.log((psi + 1) / 4 * erfc(draws * 0.5**0.5)), 0)
     landed = bottom + height * jnp.where(psi <= 1.5, quadratic, exponential)
-    change = jnp.where(applies, (landed - mean) / sigma - increments, 0)
-    ahead = jnp.where(
-        applies, landed, y + slope * h + sigma * (increments + correlate(factor, correlate(factor, change)))
+    landed = lax.optimization_barrier(jnp.where(applies, landed, mean))
+    drawn, realised = (
+        correlate(factor, correlate(factor, jnp.where(applies, part, 0)))
+        for part in (increments, (landed - mean) / damped)
     )
+    # With one floor, the rest of the noise is independent of where that coordinate landed, and so may see it.
+    seen = jnp.where(has_floor.sum() == 1, diffusion((y + landed) / 2), sigma)
+    ahead = jnp.where(applies, landed, y + slope * h + sigma * realised + seen * (increments - drawn))
     return jnp.where(applies, landed, ahead + (drift(ahead) - slope) * h / 2)

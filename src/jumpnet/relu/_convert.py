@@ -98,7 +98,7 @@ class _Converter:
         steps = (1 - np.cos(np.linspace(0, np.pi, _GRID))) / 2
         heights = pending.function(grid := low[..., None] + (high - low)[..., None] * steps)
         if self.trusts_samples:
-            # The margin may reach past the function's domain, as below 0 for a root; there the samples' own range serves.
+            # The margin may reach past the function's domain, as below 0 for a root; then the samples' range serves.
             is_valid = np.isfinite(heights)
             low = np.where(is_valid[..., : _GRID // 2].all(-1), low, base.samples.min(-1))
             high = np.where(is_valid[..., _GRID // 2 :].all(-1), high, base.samples.max(-1))
@@ -235,7 +235,9 @@ class _Converter:
             case "div":
                 return self._times(a, self._function(name, b, np.reciprocal) if isinstance(b, _Value) else 1 / b)
             case "pow" if isinstance(b, np.ndarray | np.floating):
-                return self._function(name, a.scaled(np.ones_like(b)), lambda values: values ** b[..., None])
+                return self._function(
+                    name, a.scaled(np.ones_like(b)), lambda values: values ** np.asarray(b)[..., None]
+                )
             case "pow":
                 logarithm = self._function(name, a, np.log) if isinstance(a, _Value) else np.log(a)
                 return self._function(name, self._times(logarithm, b), np.exp)

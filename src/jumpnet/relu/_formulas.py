@@ -19,7 +19,6 @@ def gated(value: Any, closing: Any) -> Any:
 
 def larger(a: Any, b: Any) -> Any:
     a, b = (a, b) if isinstance(a, Signal) else (b, a)
-    b = held(b)
     return (a - b).relu() + b
 
 
