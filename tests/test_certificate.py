@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from formulas import call_problem, merton, option, read
@@ -62,10 +63,13 @@ def test_what_cannot_be_measured_is_never_met(terminal, network):
 
 
 def test_a_semilinear_residual_is_not_taken_for_the_error():
-    import jax.numpy as jnp
-
     problem = jn.Problem(1, 1, 1.0, source=lambda t, x, u: 2 * u, region=jn.Region(jn.Constant(0), (0, 0)))
     # Its residual is 0.01 everywhere, and its error at t = 0 is e^2 times that.
     certificate = jn.certify(problem, lambda t, x: 1.01 * jnp.exp(2 * (1 - t)), seed=0, tol=0.1)
     assert 0.01 * np.e**2 <= certificate.absolute_bound <= 0.015 * np.e**2
     assert "conditional on |df/du| <= 2" in certificate.notes[0]
+
+
+def test_a_source_that_jumps_in_u_has_no_small_slope():
+    problem = jn.Problem(1, 1, 1.0, source=lambda t, x, u: 5.0 * (u > 1), region=jn.Region(jn.Uniform(0, 1)))
+    assert not jn.certify(problem, lambda t, x: 0.999 + 0 * t, seed=0, budget=5).met

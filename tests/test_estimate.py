@@ -225,3 +225,36 @@ def test_more_dimensions_than_the_sobol_table_has():
     )
     result = jn.estimate(problem, 0, 100, tol=5e-3)
     assert abs(result.value - 100 * np.exp(0.05)) <= 1.6 * result.error
+
+
+@pytest.mark.parametrize(
+    ("text", "t", "x", "delta"),
+    [
+        (option("x[0] > x[1]", "correlation = 0.9999", head="dimension = 2"), 0, [100, 100], 1.34169),
+        (option("x[0] > x[1]", "correlation = 0.9999", head="dimension = 2"), 1, [101, 100], 0),
+        (option("max(x[0] - 100, 0) + 5 * clip((x[0] - 100) * 1e9, 0, 1)"), 0, 100, 0.636831 + 5 * 0.018762),
+    ],
+)
+def test_delta_where_u_changes_on_a_scale_of_its_own(text, t, x, delta):
+    result = jn.estimate(read(text), t, x, tol=3e-3, gradient=True)
+    assert abs(result.gradient[0] - delta) <= 1.6 * result.gradient_error[0] < 0.1
+
+
+def test_a_rare_outcome_of_a_mark_is_not_missed():
+    jump = jn.Jump(1, jn.Discrete([1, 1e6], [1, 1e-7]), compensated=False)
+    result = jn.estimate(jn.Problem(1, 1, jnp.sum, diffusion=0, jumps=[jump]), 0, 10)
+    assert abs(result.value - 11.1) <= 1.6 * result.error
+
+
+def test_a_heavy_tail_is_seen_in_any_row():
+    problem = read(option(process=KOU.format('"eta"'), tail="[parameters]\neta = [1.5, 10]"))
+    with pytest.raises(jn.InputError, match="infinite variance"):
+        jn.estimate(problem, 0, [80, 100, 120], {"eta": [8, 1.5, 8]})
+
+
+def test_rows_that_the_budget_never_reached_say_so():
+    with pytest.raises(jn.ToleranceError, match="before every point") as caught:
+        jn.estimate(call_problem(), np.linspace(0, 0.9, 50_000), 100, budget=1e-3)
+    result = caught.value.result
+    assert np.isfinite(result.error[0])
+    assert (np.isnan(result.value[-1]), result.error[-1]) == (True, np.inf)

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -83,6 +85,7 @@ def test_every_example_reads(name):
     ("options", "message"),
     [
         ({"drift": lambda x: x}, r"process.drift: must take \(t, x\)"),
+        ({"drift": lambda x, t: -x}, r"process.drift: must take \(t, x\)"),
         ({"drift": lambda t, x: np.exp(x)}, "process.drift: the function failed"),
         ({"source": lambda t, x: jnp.ones(3)}, "equation.source: must be one number"),
         ({"region": jn.Uniform(0, 1)}, "must be a Region"),
@@ -107,3 +110,13 @@ def test_mistakes_in_python(options, message):
 def test_what_lies_outside_a_region(law, inside, outside):
     domain = jn.Problem(2, 1, jnp.sum, region=jn.Region(law)).domain
     assert domain.outside(np.array([[0.5, *inside], [0.5, *outside]])).tolist() == [False, True]
+
+
+def test_a_changed_copy_does_not_claim_the_file():
+    assert dataclasses.replace(read(option()), discount=0.5).file is None
+
+
+def test_every_corner_of_the_parameters_is_checked():
+    ranges = "[parameters]\na = [0, 1]\nb = [0, 1]\nc = [0, 1]"
+    with pytest.raises(jn.InputError, match="must not be negative"):
+        read(option(process=MERTON_JUMPS.replace("= 1", '= "a + b - c + 0.5"'), tail=ranges))

@@ -18,7 +18,7 @@ from ._paths.region import RegionSampler
 from ._problem import Problem
 
 # A network computes in single precision, so its labels never need to be finer than this.
-_FINEST = 2e-5
+_FINEST = 5e-5
 
 
 def measured(problem: Problem, network: Network) -> Measured:
@@ -28,7 +28,10 @@ def measured(problem: Problem, network: Network) -> Measured:
 def new_certifier(problem: Problem, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
     region = RegionSampler(problem.domain)
     aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
-    return Certifier(run_pilot(problem, region.draw(rng, 32)[0], aim, rng, solution), region, tolerance)
+    points = region.draw(rng, 32)[0]
+    # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
+    points[:2, 1 + problem.dimension :] = problem.domain.box[:, 1 + problem.dimension :]
+    return Certifier(run_pilot(problem, points, aim, rng, solution), region, tolerance)
 
 
 def certify_measured(

@@ -163,9 +163,16 @@ def evaluate(
     table = read_points(points, network.domain.columns)
     names = ["u", *(f"du_d{name}" for name in network.domain.columns[1:] if gradient)]
     table.check_free(names, out)
-    results = [network.at_points(table.points, 0, outside.value)[:, None]]
-    results += [network.at_points(table.points, 1, outside.value)[:, 1:]] if gradient else []
+    results, failure = [], None
+    for order in range(1 + gradient):
+        try:
+            values = network.at_points(table.points, order, outside.value)
+        except ToleranceError as error:
+            values, failure = error.result, error
+        results.append(values[:, 1:] if order else values[:, None])
     table.write(names, np.hstack(results), out)
+    if failure:
+        _missed(failure)
     if not network.certificate.met:
         print("jumpnet: note: this network did not meet its tolerance; see jumpnet info", file=sys.stderr)
 
@@ -275,9 +282,6 @@ def main() -> None:
     except InputError as error:
         print(f"jumpnet: error: {error}", file=sys.stderr)
         sys.exit(_BAD_INPUT)
-    except ToleranceError as error:
-        print(f"jumpnet: {error}", file=sys.stderr)
-        sys.exit(_MISSED)
     except WorkerError as error:
         print(
             f"jumpnet: error: {error}. If there is a checkpoint, the same command resumes from it",

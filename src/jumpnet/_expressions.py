@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -39,7 +40,7 @@ class Expression:
             raise InputError(f"an expression may have {_limits.EXPRESSION_LENGTH:,} characters, not {len(text):,}")
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._tree = ast.parse(" ".join(text.replace("^", "**").split()), mode="eval").body
+                self._tree = ast.parse(" ".join(re.sub("#.*", "", text).replace("^", "**").split()), mode="eval").body
         except (SyntaxError, ValueError) as error:
             raise InputError(f"cannot read {_quote(text)}: {getattr(error, 'msg', error)}") from None
         except (RecursionError, MemoryError):

@@ -85,7 +85,8 @@ class Problem:
     region: Region | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     names: Sequence[str] | None = None
-    file: Source | None = None
+    # Set by the file's reader alone, so that a changed copy of the problem does not claim to be that file.
+    file: Source | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.dimension, numbers.Integral) or not 1 <= self.dimension <= _limits.DIMENSION:
@@ -156,7 +157,9 @@ class Problem:
     def parameter_samples(self) -> list[dict[str, Any]]:
         """The middle of the parameters' box and corners of it: where values that depend on them are checked."""
         ranges = np.reshape(list(self.domain.parameters.values()), (-1, 2))
-        corners = np.random.default_rng(0).integers(0, 2, (min(2 ** (len(ranges) + 1), 30), len(ranges)))
+        numbers = np.arange(2 ** len(ranges)) if len(ranges) <= 5 else None
+        corners = np.random.default_rng(0).integers(0, 2, (32, len(ranges)))
+        corners = corners if numbers is None else numbers[:, None] >> np.arange(len(ranges)) & 1
         shares = np.unique(np.vstack([corners, np.outer([0, 0.5, 1], np.ones(len(ranges)))]), axis=0)
         values = ranges[:, 0] * (1 - shares) + ranges[:, 1] * shares
         return [dict(zip(self.parameters, row, strict=True)) for row in values] or [{}]
@@ -176,7 +179,8 @@ class Problem:
         if any(p.kind is p.VAR_POSITIONAL for p in signature):
             free = signature[:1] * len(positional)
         # A function may leave out u, or everything but the parameters.
-        if len(free) not in (0, len(positional), len(set(positional) - {"u"})):
+        is_swapped = any(p.name in RESERVED and p.name != name for p, name in zip(free, positional, strict=False))
+        if is_swapped or len(free) not in (0, len(positional), len(set(positional) - {"u"})):
             wanted, given = ", ".join(positional) or "only parameters", ", ".join(p.name for p in free)
             raise InputError(f"must take ({wanted}) and any declared parameters by name, not ({given})")
 

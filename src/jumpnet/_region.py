@@ -47,7 +47,8 @@ class Domain:
     @cached_property
     def padded_box(self) -> np.ndarray:
         # An edge that went through single precision is still the edge.
-        return self.box + np.array([[-1.2e-7], [1.2e-7]]) * np.abs(self.box)
+        width = np.ptp(self.box, axis=0)
+        return self.box + [[-1], [1]] * np.minimum(1.2e-7 * np.abs(self.box), np.where(width > 0, 1e-3 * width, np.inf))
 
     def outside(self, points: np.ndarray) -> np.ndarray:
         """For each point, whether it lies outside the region."""

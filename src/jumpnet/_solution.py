@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._errors import InputError
+from ._certify import certify_measured, measured
+from ._errors import InputError, ToleranceError
+from ._estimate import estimate
 from ._estimation.certificate import Certificate
 from ._evaluation import Network, evaluate
 from ._files import stored
@@ -98,29 +100,32 @@ class Solution:
         for row in rows[~np.isfinite(points[rows]).all(1) | (outside == "refuse")][:1]:
             hint = "; nothing is known there (see the option outside)" if np.isfinite(points[row]).all() else ""
             raise InputError(f"row {row + 1} is outside the region: {self.domain.why_outside(points[row])}{hint}")
-        values = evaluate(self.network, points, order)
+        values = self._masked(evaluate(self.network, points, order), order)
         if outside == "estimate" and len(rows):
-            from ._estimate import estimate
-
-            d, certificate = self.domain.dimension, self.certificate
-            inputs = points[rows, 0], points[rows, 1 : 1 + d], points[rows, 1 + d :] if self.domain.parameters else None
-            allowed = min(
-                certificate.absolute_bound, certificate.tolerance.allows(np.nan_to_num(certificate.norm)) or np.inf
-            )
             try:
-                result = estimate(
-                    self.problem, *inputs, tol=1e-3, abs_tol=allowed if allowed < np.inf else None, gradient=bool(order)
-                )
+                result, failure = self._estimate(points[rows], bool(order)), None
+            except ToleranceError as error:
+                result, failure = error.result, error
             except InputError as error:
                 raise InputError(f"among the rows outside the region, {error}") from None
             values[rows] = np.column_stack([np.nan * rows, result.gradient]) if order else result.value
-        if order:
-            # Along a column in which the region has no width, the network has learnt nothing.
-            flat = np.ptp(self.domain.box, axis=0) == 0
-            known = np.isin(np.arange(len(points)), rows) & (outside == "estimate")
-            values[np.ix_(~known, flat)] = np.nan
-            values[..., flat & (order == 2)] = np.nan
+            if failure:
+                raise ToleranceError(f"for the rows outside the region, {failure}", values)
         return values
+
+    def _estimate(self, points: np.ndarray, gradient: bool) -> Any:
+        """As accurate as the network was asked to be, or to 1e-3 of these values."""
+        d, allowed = self.domain.dimension, self.certificate.tolerance.allows(self.certificate.norm)
+        inputs = points[:, 0], points[:, 1 : 1 + d], points[:, 1 + d :] if self.domain.parameters else None
+        allowed = min(allowed, self.certificate.absolute_bound)
+        return estimate(
+            self.problem, *inputs, tol=1e-3, abs_tol=allowed if 0 < allowed < np.inf else None, gradient=gradient
+        )
+
+    def _masked(self, derivatives: Any, order: int) -> Any:
+        """Along a column in which the region has no width, the network has learnt nothing."""
+        known = np.where(np.ptp(self.domain.box, axis=0) > 0, 1, np.nan) if order else None
+        return derivatives if known is None else derivatives * (known if order == 1 else np.outer(known, known))
 
     def _traced(self, points: Any, order: int, outside: str) -> Any:
         if outside == "estimate":
@@ -132,12 +137,10 @@ class Solution:
             return self.network.apply(point[None])[0] * jnp.where(is_known, 1, jnp.nan)
 
         with jax.default_matmul_precision("highest"):
-            return jax.vmap((value, jax.grad(value), jax.hessian(value))[order])(points)
+            return self._masked(jax.vmap((value, jax.grad(value), jax.hessian(value))[order])(points), order)
 
     def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
         """A new certificate, from fresh randomness unless a seed is given."""
-        from ._certify import certify_measured, measured
-
         return certify_measured(
             self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget
         )

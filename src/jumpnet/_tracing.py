@@ -202,6 +202,8 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
             if name in _CALLS:
                 inner = equation.params.get("jaxpr") or equation.params["call_jaxpr"]
                 outputs = inline(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), read(equation.invars))
+            elif name == "optimization_barrier":
+                outputs = read(equation.invars)
             elif aval is None:
                 continue
             else:

@@ -51,14 +51,20 @@ def normals(lead: Array, bulk: Array) -> Array:
     return draws + lax.optimization_barrier(normal(lead) * len(bulk) ** -0.5 - draws.mean(0))
 
 
+def _eigenvalue_root(value: Any) -> Any:
+    """Rounding below zero is forgiven. More than that, at some value of a parameter, must show as NaN."""
+    xp = namespace(value)
+    return xp.where(value < -1e-4, np.nan, xp.sqrt(xp.maximum(value, 0)))
+
+
 def correlation_root(correlation: Any, size: int) -> Any:
     """The symmetric square root: a matrix, or for equal correlations the pair (a, b) of a I + b 11'/size."""
     xp = namespace(correlation)
     if correlation.ndim == 0:
-        own = xp.sqrt(xp.maximum(1 - correlation, 0))
-        return xp.stack([own, xp.sqrt(xp.maximum(1 + (size - 1) * correlation, 0)) - own])
+        own = _eigenvalue_root(1 - correlation)
+        return xp.stack([own, _eigenvalue_root(1 + (size - 1) * correlation) - own])
     values, vectors = xp.linalg.eigh(correlation)
-    return (vectors * xp.sqrt(xp.maximum(values, 0))) @ vectors.T
+    return (vectors * _eigenvalue_root(values)) @ vectors.T
 
 
 def correlate(factor: Array | None, draws: Array) -> Array:

@@ -7,13 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._devices import precision
 from .._errors import InputError
-from .._laws import DoubleExponential, Exponential
 from .._paths.noise import seeds
 from .._paths.simulator import NotFiniteError, Simulator
 from .._paths.stepped import MAX_LEVEL
 from .._problem import Problem
+from .tails import refuse_infinite_variance
 from .tolerance import Tolerance
 
 _POINTS, _REPLICATES = 32, 8
@@ -51,7 +50,7 @@ def run_pilot(
     """Single precision is used only if the same paths in double precision show that it is enough."""
     sample = points[np.linspace(0, len(points) - 1, _POINTS).astype(int)][: max(2, 2**15 // problem.dimension)]
     single, double = Simulator(problem, np.float32), Simulator(problem, np.float64)
-    _refuse_infinite_variance(double, sample)
+    refuse_infinite_variance(double, points)
     words = seeds(rng, len(sample), _REPLICATES)
 
     def means(simulator: Simulator, level: int) -> np.ndarray:
@@ -95,46 +94,6 @@ def _coarsest_level(means: Any) -> int:
     raise failure or InputError(f"process: time steps do not settle by {2 ** (MAX_LEVEL - 4)} steps; it is too stiff")
 
 
-def _refuse_infinite_variance(simulator: Simulator, points: np.ndarray) -> None:
-    """No interval survives a payoff whose square grows as fast as an exponential tail of the marks falls."""
-    problem, model, d = simulator.problem, simulator.model, simulator.problem.dimension
-    point = points[np.argmax(points[:, 1:].sum(1))]
-    lowest = points[np.argmin(points[:, 1:].sum(1))]
-    for start in (point, lowest) if problem.parameters else (point,):
-        values = dict(zip(problem.parameters, start[1 + d :], strict=True))
-        for index, jump in enumerate(problem.jumps):
-            law = problem.marks(index, **values)
-            if isinstance(law, DoubleExponential):
-                tails = [
-                    ("up_rate", law.up_rate, law.up_probability),
-                    ("down_rate", -law.down_rate, 1 - law.up_probability),
-                ]
-            else:
-                tails = [("rate", law.rate, law.rate)] if isinstance(law, Exponential) else []
-            term = model.terms[index]
-            if not tails or not any(rate.any() for rate in problem.values(term.intensity) or [np.ones(1)]):
-                continue
-            for name, rate, chance in tails:
-                # Marks whose tails have probability exp(-40) and exp(-80).
-                marks = [np.broadcast_to(depth * (chance > 0) / rate, term.mark_shape or 1) for depth in (40, 80)]
-                with precision(np.float64):
-                    state = {"t": start[0], "x": start[1 : 1 + d], **values}
-                    sizes = np.array([term.size(**state, z=mark.reshape(term.mark_shape)) for mark in marks])
-                alone = np.arange(d) == np.argsort(-np.abs(sizes[0]))[:32, None]
-                moves = sizes[:, None] * (alone if jump.clock == "own" else np.vstack([np.ones(d), alone]))
-                moved = np.tile(start, (*moves.shape[:2], 1))
-                x = moved[..., 1 : 1 + d]
-                with np.errstate(over="ignore", invalid="ignore"):
-                    x[:] = np.maximum(np.where(problem.geometric, x * np.exp(moves), x + moves), problem.floors)
-                for program in filter(None, (model.terminal, model.source)):
-                    near, far = np.abs(simulator.evaluate(program, moved.reshape(-1, len(start)))).reshape(2, -1)
-                    if ((near > 0) & (far >= 0.99 * np.exp(20) * near)).any():
-                        raise InputError(
-                            f"process.jumps[{index}].marks.{name}: at {np.abs(rate).min():g} the payoff has infinite "
-                            "variance, so no error bound would hold; for a call, price the put and use parity"
-                        )
-
-
 def pathwise_inputs(
     pilot: Pilot, groups: np.ndarray, lengths: np.ndarray, rng: np.random.Generator, solution: Any = None
 ) -> tuple[str, ...]:
@@ -147,20 +106,25 @@ def pathwise_inputs(
     names = tuple(name for name in ("x", *model.parameters) if model.is_pathwise(name))
     if not names:
         return names
-    words, columns, valid = seeds(rng, len(groups), 1), slope_columns(simulator.problem, names), []
-    base = simulator.run(groups, words, 8 * simulator.block, slopes=names, solution=solution)
+    paths = 16 * simulator.block
+    count = max(int(2e8 / (_REPLICATES * paths * groups.shape[1] * simulator.cost(0, groups.shape[1]))), 4)
+    groups, lengths = groups[:count], np.broadcast_to(lengths, groups[..., 1:].shape)[:count]
+    words, columns, valid = seeds(rng, len(groups), _REPLICATES), slope_columns(simulator.problem, names), []
+    base = simulator.run(groups, words, paths, slopes=names, solution=solution)
     for name in names:
         step, own = np.zeros_like(groups), slope_columns(simulator.problem, (name,))
         inward = np.sign(simulator.problem.domain.box[:, own[-1]].mean() - groups[..., own]) if name != "x" else None
         signs = rng.choice([-1.0, 1.0], d) if inward is None else inward
-        step[..., own] = 0.05 * signs * lengths[..., own - 1]
+        step[..., own] = 0.02 * signs * lengths[..., own - 1]
         try:
-            moved = simulator.run(groups + step, words, 8 * simulator.block, slopes=names, solution=solution)
+            moved = simulator.run(groups + step, words, paths, slopes=names, solution=solution)
         except NotFiniteError:
             continue
         change = moved.mean - base.mean
         predicted = ((moved.slopes + base.slopes) / 2 * step[:, None][..., columns]).sum(-1)
-        if rms(predicted - change) <= 0.3 * rms(change) + 10 * pilot.rounding:
+        mismatch = predicted - change
+        certain = np.maximum(np.abs(mismatch.mean(1)) - 3 * mismatch.std(1, ddof=1) / _REPLICATES**0.5, 0)
+        if max(rms(certain) / 0.005, rms(mismatch) / 0.3) <= rms(change) + 200 * pilot.rounding:
             valid.append(name)
     return tuple(valid)
 

@@ -41,7 +41,14 @@ class PathSampler:
         assert simulator.model.source is not None
         u = values(points)
         offsets = np.linspace(-1, 1, 9) * max(10 * error, 0.1 * rms(u))
-        slopes = np.array([simulator.evaluate(simulator.model.source, points, u + offset) for offset in offsets])
+        slopes = np.array(
+            [simulator.evaluate(simulator.model.source, points, u + offset, in_u=True) for offset in offsets]
+        )
+        if not simulator.model.source.is_continuous("u"):
+            # A jump in u has no derivative, but shows in the secants.
+            offsets = np.linspace(offsets[0], offsets[-1], 65)
+            heights = [simulator.evaluate(simulator.model.source, points, u + offset) for offset in offsets]
+            slopes = np.vstack([slopes, np.diff(heights, axis=0) / (offsets[1] - offsets[0])])
         # Beyond the source's own domain, such as a root of a negative u, the true solution cannot lie.
         slopes = slopes[~np.isnan(slopes)]
         self.largest, self.highest = float(np.abs(slopes).max(initial=0)), float(slopes.max(initial=-np.inf))

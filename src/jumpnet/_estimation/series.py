@@ -127,13 +127,21 @@ class Series:
 
     def refine(self, target: Callable[[np.ndarray], np.ndarray], clock: Clock, most: float = np.inf) -> str | None:
         """Spend paths where `error` exceeds `target(value)`. Returns None on success, or else why it stopped."""
-        for index in range(self._top.max() + 1):
-            self._extend(index, np.arange(len(self._top)))
+        terms, count = range(self._top.max() + 1), len(self._top)
+        height = max(int(_PATIENCE / (self.pilot.simulator.block * sum(map(self._cost, terms)))), 1)
+        for start in range(0, count, height):
+            if start and clock.left() < 0:
+                value, error, _ = self._assess(self._widths())
+                is_reached = np.arange(count)[:, None] < start
+                self.value, self.error = np.where(is_reached, value, np.nan), np.where(is_reached, error, np.inf)
+                return "the budget ran out before every point was reached"
+            for index in terms:
+                self._extend(index, np.arange(start, min(start + height, count)))
         course: list[tuple[float, float]] = []
         while True:
             widths = self._widths()
             self.value, error, bias = self._assess(widths)
-            self.error, allowed = error + self.pilot.rounding * self.quantity.sensitivity.clip(0, 1), target(self.value)
+            self.error, allowed = error + self.pilot.rounding * self.quantity.sensitivity, target(self.value)
             with np.errstate(divide="ignore", invalid="ignore"):
                 excess = np.where(self.error > allowed, self.error / allowed, 0)
             if not excess.any():

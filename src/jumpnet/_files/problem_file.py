@@ -143,7 +143,7 @@ class _Reader:
             isinstance(kind, str) for kind in (process.kind if isinstance(process.kind, list) else [process.kind])
         ):
             raise InputError('process.kind: must be "additive", "geometric" or a list of them')
-        return Problem(
+        problem = Problem(
             int(dimension),
             horizon,
             self._function("equation.terminal", equation.terminal, "x"),
@@ -158,8 +158,9 @@ class _Reader:
             region=None if file.region is None else self._region(dict(file.region)),
             parameters=ranges,
             names=file.names,
-            file=self.source,
         )
+        object.__setattr__(problem, "file", self.source)
+        return problem
 
     def _define(self, name: str, raw: Any) -> None:
         with about(f"definitions.{name}"):

@@ -178,7 +178,7 @@ class Trainer:
             rows = [self._label(min(batch, count - n), ladder, solution) for n in range(0, count, batch)]
             weights, moments, loss = job.result()
             if not np.isfinite(loss):
-                raise NotFiniteError("training gave NaN: the solution's values may be too large for single precision")
+                raise Halt("training diverged: it gave NaN")
             self.network, self._moments = replace(self.network, weights=weights), moments
             for part in rows:
                 self._keep(part)

@@ -45,7 +45,7 @@ def poisson(mean: Array, bits: Array, window: int) -> Array:
         ratios = jnp.log(jnp.maximum(mean, 1e-37) / (first + np.maximum(offsets, 1))) * (offsets > 0)
         chances = jax.nn.softmax(jnp.cumsum(ratios, -1), -1)
         tails = jnp.roll(lax.cumsum(chances, chances.ndim - 1, reverse=True), -1, -1) * (offsets < window - 1)
-    fits = (chances[..., -1] < 1e-8) & (mean[..., 0] < first[..., 0] + window)
+    fits = (mean[..., 0] >= 0) & (chances[..., -1] < 1e-8) & (mean[..., 0] < first[..., 0] + window)
     tails, draws = lax.optimization_barrier((jnp.moveaxis(tails, -1, 0), uniform(bits)))
     needed = largest((tails.max(tuple(range(1, tails.ndim))) >= draws.min()).sum())
 

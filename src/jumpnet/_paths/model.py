@@ -4,8 +4,9 @@ The state moves by a *displacement* y: x + y for additive coordinates and x exp(
 kinds are additive, so one set of formulas serves both.
 """
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -16,8 +17,8 @@ from scipy import special
 
 from .. import _limits
 from .._errors import InputError
-from .._laws import Normal
-from .._problem import Problem, about
+from .._laws import Discrete, Normal
+from .._problem import Jump, Problem, about
 from .._tracing import Program, namespace
 from .._variates import correlate, correlation_root
 from .compensator import mean_move
@@ -54,6 +55,11 @@ class Term:
     window: int = _static()
     # Its jumps are few, at times that no state affects, and their sizes depend on x: it pays to step right up to them.
     may_cut: bool = _static()
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether exact sampling can add up the jumps without visiting each."""
+        return self.is_gaussian or "z" not in self.size.uses
 
     def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Any], Array]:
         """A function from a jump's number to its mark, of shape (*mark_shape, paths)."""
@@ -230,7 +236,28 @@ def _own_sizes(
     return problem.program(diagonal, dtype, (d, length)), (d, length)
 
 
+def _with_rare_outcomes_apart(problem: Problem) -> Problem:
+    """The same equation, with the rare outcomes of discrete marks as further terms, so that they too are forced."""
+    jumps, extra = list(problem.jumps), list[Jump]()
+    for index, jump in enumerate(jumps):
+        if not isinstance(jump.marks, Discrete) or jump.marks.weights is None or callable(jump.marks.weights):
+            continue
+        law: Any = problem.marks(index, **problem.parameter_samples[0])
+        if law.values.shape[1] < law.dimension and jump.clock == "shared":
+            continue
+        # Outcomes whose weights lie within a factor of 1000 stay together.
+        bands = np.log10(law.weights.max() / np.where(law.weights > 0, law.weights, law.weights.max())) // 3
+        rate, parts = problem.function(jump.intensity, *"tx"), []
+        for weights in (law.weights * (bands == band) for band in np.unique(bands)):
+            share = weights.sum() / law.weights.sum()
+            intensity = functools.partial(lambda share, rate, t, x, /, **p: share * rate(t=t, x=x, **p), share, rate)
+            parts.append(replace(jump, intensity=intensity, marks=replace(jump.marks, weights=weights)))
+        jumps[index], extra = parts[0], extra + parts[1:]
+    return replace(problem, jumps=jumps + extra) if extra else problem
+
+
 def build(problem: Problem, dtype: Any) -> Model:
+    problem = _with_rare_outcomes_apart(problem)
     d, geometric, built = problem.dimension, problem.geometric, []
     for index in range(len(problem.jumps)):
         with about(f"process.jumps[{index}]"):

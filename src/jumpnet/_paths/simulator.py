@@ -106,6 +106,12 @@ class Simulator:
         sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"x", "z"} for step in p.code.steps]
         # The most numbers that one path holds at once.
         self._width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
+        # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
+        self._visits, middle = 0.0, np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
+        for term in self.model.terms:
+            if not self.model.is_exact or not term.is_summed:
+                count = max(np.nan_to_num(self.evaluate(term.intensity, middle)[0], posinf=0) * problem.horizon, 0)
+                self._visits += 0.7 * (count + 2 * count**0.5 + 1)
 
     def cost(self, level: int = 0, group: int = 1) -> float:
         """A model of the work for one path of each point of a group, in about a nanosecond of one core.
@@ -114,14 +120,18 @@ class Simulator:
         """
         model, d = self.model, self.problem.dimension
         if model.is_exact:
-            visited = sum(4 for term in model.terms if not term.is_gaussian)
-            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + visited) + model.drivers**2 / 30 * (
-                len(model.diffusion.shape) - 1
+            dense = (
+                model.drivers**2
+                / 30
+                * any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
             )
+            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
             return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
-        cells = (2**level + 2 * bool(split)) * (1 + bool(model.source)) * (6 if model.cutter else 1)
-        return (self._width + 2) * (3 + 3 * split + 14 * floored) * cells
+        cells = (2**level + 2 * bool(split)) * (6 if model.cutter else 1)
+        return (
+            (self._width + 2) * ((3 + 3 * split + 14 * floored) * cells + 3 * self._visits) * (1 + bool(model.source))
+        )
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
         d, count = self.problem.dimension, len(points)
@@ -208,14 +218,14 @@ class Simulator:
         rows = np.concatenate(run_everywhere([functools.partial(job, row) for row in starts], shapes, self.dtype))
         return rows[:, :d], rows[:, d]
 
-    def evaluate(self, program: Program, points: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
-        """A coefficient at points, or its least entry; or, given u, its derivative in u."""
+    def evaluate(self, program: Program, points: np.ndarray, u: Any = None, *, in_u: bool = False) -> np.ndarray:
+        """A coefficient at points, or its least entry; or its derivative in u."""
         d, padded = self.problem.dimension, -len(points) % 256
         columns = np.pad(np.column_stack([points, points[:, 0] if u is None else u]), ((0, padded), (0, 0)), "edge")
 
         def job(rows: np.ndarray) -> np.ndarray:
             arguments = dict(zip((*self.model.parameters, "u"), rows[:, 1 + d :].T, strict=True))
-            return np.asarray(_evaluate(program, arguments | {"t": rows[:, 0], "x": rows[:, 1 : 1 + d]}, u is not None))
+            return np.asarray(_evaluate(program, arguments | {"t": rows[:, 0], "x": rows[:, 1 : 1 + d]}, in_u))
 
         jobs = [functools.partial(job, rows) for rows in columns.astype(self.dtype).reshape(-1, 256, columns.shape[1])]
         return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)
