@@ -100,4 +100,5 @@ def figure(panels=1):
 def save(canvas, name):
     for axis in canvas.axes:
         axis.legend(frameon=False, fontsize="small")
-    canvas.savefig(HERE.parent / "docs" / "figures" / f"{name}.png", dpi=110)
+    (folder := HERE.parent / "docs" / "figures").mkdir(exist_ok=True)
+    canvas.savefig(folder / f"{name}.png", dpi=110)

@@ -6,6 +6,7 @@ import numpy as np
 import jumpnet as jn
 from jumpnet._certify import new_certifier
 from jumpnet._construct.assembly import Assembler
+from jumpnet._construct.network import formula
 from jumpnet._estimation.tolerance import Tolerance
 from jumpnet._evaluation import evaluate
 from jumpnet._files.problem_file import parse_problem
@@ -29,21 +30,28 @@ def assembler(name, accuracy, dimension=None):
     return problem, Assembler(certifier.pilot, certifier.region, accuracy, RNG)
 
 
+def values(network, points):
+    """On NumPy arrays the network's formula compiles nothing, which suits a few points in a high dimension."""
+    if len(points) > 32:
+        return evaluate(network, points)
+    return np.array([formula(network.parts, network.batches, p[:1, None], p[1:, None])[0, 0] for p in points])
+
+
 def errors(maker, points, exact, counts, draws, plain=False):
     """For each number of paths: the size, and the root mean square over draws of the relative error."""
     for paths in counts:
         networks = [maker.assemble(seeds(RNG), paths, 0, plain=plain) for _ in range(draws)]
-        found = [relative_error(evaluate(network, points), exact) for network in networks]
+        found = [relative_error(values(network, points), exact) for network in networks]
         yield networks[0].size, np.sqrt(np.mean(np.square(found)))
 
 
 def error_against_size():
     header("Problem", "Paths", "Error falls like size to the", "Size grows like delta to the")
     canvas, axes = figure(2)
-    for axis, (name, formula) in zip(axes, EXACT.items(), strict=True):
+    for axis, (name, solution) in zip(axes, EXACT.items(), strict=True):
         problem, maker = assembler(name, 1e-4)
         points = region_points(problem, 128)
-        exact = formula(points[:, 0], points[:, 1:])
+        exact = solution(points[:, 0], points[:, 1:])
         for label in ("plain", "Sobol"):
             sizes, found = np.transpose(list(errors(maker, points, exact, (64, 256, 1024, 4096), 8, label == "plain")))
             row(name, label, rate := slope(sizes, found), 1 / rate)
@@ -57,12 +65,12 @@ def size_against_dimension():
     dimensions = 1, 10, 100, 1000
     header("Problem", *(f"d = {d}" for d in dimensions), "Power of d")
     canvas, [axis] = figure()
-    for name, formula in EXACT.items():
+    for name, solution in EXACT.items():
         sizes = []
         for d in dimensions:
             problem, maker = assembler(name, 1e-3, d)
             points = region_points(problem, 32)
-            [(size, error)] = errors(maker, points, formula(points[:, 0], points[:, 1:]), [256], 4)
+            [(size, error)] = errors(maker, points, solution(points[:, 0], points[:, 1:]), [256], 4)
             sizes.append(size * (error / 2e-2) ** 2)
         row(name.rpartition("_")[0], *(f"{size:.1e}" for size in sizes), slope(dimensions, sizes))
         axis.plot(dimensions, sizes, "o-", label=name.rpartition("_")[0])

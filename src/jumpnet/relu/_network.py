@@ -1,6 +1,8 @@
 """Definition 1: a network is a list of affine maps, with a ReLU between each two."""
 
+import hashlib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -74,6 +76,18 @@ class Network:
         for matrix, bias in self.layers[1:]:
             values = _product(matrix, relu(values)) + bias[:, None]
         return values
+
+    @cached_property
+    def _digest(self) -> bytes:
+        parts = [(m.shape, m.indptr, m.indices, m.data, bias) for m, bias in self.layers]
+        return hashlib.sha256(b"".join(np.asarray(a, float).tobytes() for part in parts for a in part)).digest()
+
+    def __eq__(self, other: object) -> bool:
+        """Equal weights make equal networks, which then share their compiled kernels."""
+        return isinstance(other, Network) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
 
     def __repr__(self) -> str:
         return f"Network(inputs={self.inputs}, outputs={self.outputs}, depth={self.depth}, size={self.size})"
