@@ -35,7 +35,7 @@ def _surface(points):
 NETWORKS = {
     "paper_clip_10d": (1e-2, lambda p: Paper().clip(p[:, 0], p[:, 1:])),
     "digital_5d": (2e-2, lambda p: desk(5).geometric(p[:, 0], p[:, 1:], 100, digital=True)),
-    "paper_reset_10d": (3e-2, lambda p: Paper().reset(p[:, 0], p[:, 1:])),
+    "stepped_merton": (2e-2, lambda p: _merton(p[:, 0], p[:, 1:])),
     "merton_surface": (1e-2, _surface),
     "semilinear_20d": (5e-2, lambda p: manufactured(p[:, 0], p[:, 1:])),
 }
