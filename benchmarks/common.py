@@ -93,6 +93,7 @@ def figure(panels=1):
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
         axis.set(xscale="log", yscale="log")
+        axis.tick_params(which="minor", labelbottom=False)
         axis.grid(alpha=0.2)
     return canvas, axes
 

@@ -22,8 +22,8 @@ _CPU_OPTIONS = {
 }
 # Timing candidate kernels would make a GPU's rounding, and so a seeded result, vary from run to run.
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
-# Measured on an H100, for training labels.
-_CORES_PER_ACCELERATOR = 40
+# An H100 does the work of 40 to 130 cores, by problem.
+_CORES_PER_ACCELERATOR = 100
 
 
 def on_cpu() -> bool:

@@ -30,6 +30,8 @@ from ._tracing import Program
 
 # The share of the budget that is kept for the last certificate.
 _RESERVE = 0.12
+# And the further share, when the tolerance is within reach.
+_PROOF = 0.15
 
 
 class Progress(NamedTuple):
@@ -217,23 +219,36 @@ class _Run:
     def until_met(self) -> Certificate:
         if self.best is None or self.method.is_busy:
             self._advance(1, self._spare())
+        is_last = False
         while True:
-            is_last = self._spare() < 0.04 * self.clock.budget
+            is_last = is_last or self._spare() < 0.04 * self.clock.budget
             # A certificate may cost a few times the work behind it; past that, a better network is the better buy.
-            reading = self._consider(math.inf if is_last else max(3 * self.method.work, 1.5e9 * capacity()), self.clock)
+            work = math.inf if is_last else max(3 * self.method.work, 1.5e9 * capacity())
+            reading = self._consider(work, self.clock)
             target = self.tolerance.allows(reading.norm)
             if is_last or reading.forecast <= target:
                 certificate = self._certify()
-                if certificate.met or self._spare() < 0.04 * self.clock.budget:
+                if certificate.met or reading.forecast > target or self._spare() < 0:
                     return certificate
             if not target:
                 raise Halt("u is zero on every path, so no relative tolerance can be met")
-            growth, spare = self.method.growth(max(reading.forecast / target, 1)), self._spare()
-            # Time for little more than the next round, or a tolerance that no run of this length could reach,
-            # is best spent on one long round.
-            is_hopeless = self.method.seconds(min(reading.error / target, 1e9) ** 0.9) > 10 * spare
-            if spare > 0.04 * self.clock.budget:
-                self._advance(None if is_hopeless or 2.5 * self.method.seconds(growth) > spare else growth, spare)
+            is_last = not self._improve(reading, target)
+
+    def _improve(self, reading: Reading, target: float) -> bool:
+        """Run the next round, unless the time that is left would do more for the certificate."""
+        growth, spare = self.method.growth(max(reading.forecast / target, 1)), self._spare()
+        seconds = self.method.seconds
+        # A tolerance that no run of this length could reach gets one long round.
+        if seconds(min(reading.error / target, 1e9) ** 0.9) > 10 * spare:
+            growth, least = 0, 0.04 * self.clock.budget
+        else:
+            # One that is within reach needs time to be proved. Time for little more than the next round is
+            # best spent on one round too, if that is larger than the last.
+            spare -= _PROOF * self.clock.budget
+            growth, least = growth if 2.5 * seconds(growth) <= spare else 0, seconds(1.3)
+        if spare > least:
+            self._advance(growth or None, spare)
+        return spare > least
 
     def give_up(self, note: str) -> Certificate:
         """A quick certificate of the best network so far, which is never marked as met."""

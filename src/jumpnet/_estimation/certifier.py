@@ -109,8 +109,8 @@ class Certifier:
 
     @property
     def speed(self) -> float:
-        """Modelled work done in a second."""
-        return float(np.median(self._speeds[-3:] or [0.5e9 * capacity()]))
+        """Modelled work done in a second. Compilation and small calls only ever lower a measurement of it."""
+        return max(self._speeds[-3:] or [0.5e9 * capacity()])
 
     def read(
         self, network: Measured, rng: np.random.Generator, share: float, most: float, clock: Clock, tight: bool = False
@@ -160,8 +160,10 @@ class Certifier:
             count = int(np.clip(min(cheap, 2**21 / self.region.domain.dimension), _READING_POINTS, _POINTS))
             timer = Clock(0)
             part.kept = key, part.sample(rng, count, solution)
-            error = _compare(values, part.kept[1])
-            self._speeds.append(count * self._point_work(part) / timer.elapsed())
+            seconds, error = timer.elapsed(), _compare(values, part.kept[1])
+            # A small network's time is mostly its compilation, which the next call will not need.
+            is_heavy = self._network_cost > self._point_work(part) / 4
+            self._speeds.append(count * self._point_work(part) / (timer.elapsed() if is_heavy else seconds))
             return error
         return _compare(values, part.kept[1])
 
