@@ -32,10 +32,16 @@ def _surface(points):
     return np.exp(-0.03 * left) * total
 
 
+def _mean_reverting(points):
+    decay = np.exp(-2 * (1 - points[:, 0]))
+    mean, spread = points[:, 1:].sum(1) * decay, np.sqrt((1 - decay**2) / 2)
+    return mean * norm.cdf(mean / spread) + spread * norm.pdf(mean / spread)
+
+
 NETWORKS = {
     "paper_clip_10d": (1e-2, lambda p: Paper().clip(p[:, 0], p[:, 1:])),
     "digital_5d": (2e-2, lambda p: desk(5).geometric(p[:, 0], p[:, 1:], 100, digital=True)),
-    "stepped_merton": (2e-2, lambda p: _merton(p[:, 0], p[:, 1:])),
+    "mean_reverting_2d": (2e-2, _mean_reverting),
     "merton_surface": (1e-2, _surface),
     "semilinear_20d": (5e-2, lambda p: manufactured(p[:, 0], p[:, 1:])),
 }

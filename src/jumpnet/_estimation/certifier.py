@@ -132,7 +132,7 @@ class Certifier:
             work = min(most, clock.left() * self.speed / 1.5)
             self._error, norm = sum(math.sqrt(error.estimate) for error in errors), errors[0].norm
             target = 0 if tight else self.tolerance.allows(norm)
-            aim = max(target, self._error) / (5 * len(self._parts))
+            aim = max(target / 4, self._error / 5) / len(self._parts)
             biases = [part.bias.aim(rng, aim, work / 2, solution) for part in self._parts]
             # More points cure an error that is concentrated, and are taken when they are cheap.
             point_work = sum(map(self._point_work, self._parts))
@@ -148,7 +148,9 @@ class Certifier:
             least = sum(math.sqrt(error.lower_bound()) for error in errors)
             is_close = least > 1.2 * target > 0 or (least >= 0.6 * self._error and sum(bounds) <= 1.2 * self._error)
             is_clear = noises[worst] <= 0.5 * self._error or noises[worst] <= self.pilot.rounding
-            if forecast <= 0.95 * target or is_close or is_clear or (room := work / self.work) < 2:
+            fixed = sum(part.bias.work for part in self._parts)
+            room = (work - fixed) / (self.work - fixed)
+            if forecast <= 0.95 * target or is_close or is_clear or room < 2:
                 return Reading(self._error, forecast, sum(noises), norm)
             wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
             self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))

@@ -89,6 +89,8 @@ def _runner(simulator: Simulator, points: np.ndarray, words: np.ndarray, paths: 
 class _Look(NamedTuple):
     estimate: float
     bound: float
+    # Whether the noise falls faster from level to level than the cost rises.
+    quietens: bool
 
 
 class StepBias:
@@ -118,7 +120,8 @@ class StepBias:
         earlier = math.sqrt(before.lower_bound())
         # One small difference may be an accident of sign, so the one before it also counts, at the best order.
         factor = 1 if earlier >= 2 * bound else HALF_ORDER
-        return _Look(factor * math.sqrt(last.lower_bound()), max(factor * bound, earlier / 16))
+        quietens = bool(last.variances.mean() < before.variances.mean() / 3)
+        return _Look(factor * math.sqrt(last.lower_bound()), max(factor * bound, earlier / 16), quietens)
 
     def _work(self, count: int) -> float:
         return count * REPLICATES * self._paths * 3.6 * self.pilot.simulator.cost(self._top)
@@ -143,8 +146,7 @@ class StepBias:
             forecast = max(self._last.bound / 1.25, min(self._last.estimate * 1.3, self._last.bound))
             if forecast <= target or 2 * self._work(1024) > work:
                 break
-            # Finer levels have less noise too, but cost more; they are the cure only for a bias that shows.
-            if self._last.estimate > 0.4 * target and self._top < MAX_LEVEL:
+            if (self._last.estimate > 0.4 * target or self._last.quietens) and self._top < MAX_LEVEL:
                 self._top += 1
             else:
                 self._paths *= 4 if forecast > 2 * target and 4 * self._work(1024) <= work else 2
