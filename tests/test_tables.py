@@ -110,6 +110,9 @@ def test_claims(saved, text):
     ("text", "message"),
     [
         ("1,0.2\n0.2,\n", r"row 2 \(line 2\), column 2: is empty"),
+        ("id,amount\na,1\nb,2\nTotal,3\n", "'total' would be read as data"),
+        ("A,B\n1.5,\n2.5,\n", "column 'B' is empty"),
+        ("1\0,2\n", "NUL"),
         ("12o\n3\n4\n", "'12o' is not"),
         ("N/A\n3\n4\n", "'N/A' is not"),
         ("amount\n1,5\n22,5\n", "decimal commas"),

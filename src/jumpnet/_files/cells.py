@@ -73,7 +73,8 @@ def _rows(sheet: object) -> list[list[str | None]]:
 def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
     import clevercsv
 
-    text = read_text(path)
+    if "\0" in (text := read_text(path)):
+        raise InputError(f"cannot read {path}: it holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
     head = [line for line in itertools.islice(io.StringIO(text[:2_000_000]), HEAD) if line.strip()]
     # Wide tables show their dialect in the start of each line.
     sample = "".join(line if len(line) < 300 else line[:299] + "\n" for line in head)

@@ -30,6 +30,8 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     if not 0 < numbers.size <= _limits.ARRAY_SIZE:
         raise InputError(f"{path} must hold from 1 to {_limits.ARRAY_SIZE:,} numbers, not {numbers.size:,}")
     rows, columns, wanted = ([label.strip().lower() for label in labels] for labels in (rows, columns, names))
+    for label in {"total", "totals", "sum", "grand total"}.intersection([*rows, *columns]).difference(wanted):
+        raise InputError(f"{path}: the row or column '{label}' would be read as data; remove it")
     if len(set(columns)) == len(columns) and sorted(rows) == sorted(columns):
         numbers, rows = (numbers[[rows.index(label) for label in columns]], columns) if rows else (numbers, rows)
     elif not rows and len(numbers) == len(columns) and (np.diag(numbers) == 1).all() and (numbers == numbers.T).all():
@@ -56,7 +58,9 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     if not is_number.any():
         raise InputError(f"{path} holds no plain numbers; its first cell is {cells[0, 0]!r:.40}")
     top = int(np.argmax((filled & ~is_label)[:HEAD].any(1)))
-    used = np.flatnonzero(filled[top:].any(0))
+    used, named = np.flatnonzero(filled[top:].any(0)), np.flatnonzero(filled[top - 1]) if top else []
+    for column in sorted(set(named) - set(used)) if len(named) > 1 else ():
+        raise InputError(f"{path}: the column {cells[top - 1, int(column)]!r:.40} is empty")
     cells = cells[:, used[0] : used[-1] + 1]
     filled, is_number, is_label = np.array([filled, is_number, is_label])[..., used[0] : used[-1] + 1]
     first, width = [cell or "" for cell in cells.row(top)], cells.width
