@@ -37,6 +37,6 @@ def test_links(page):
 
 
 def test_the_calibration_finds_the_parameters():
-    found = runpy.run_path(ROOT / "examples" / "calibrate.py")
+    found = runpy.run_path(str(ROOT / "examples" / "calibrate.py"))
     assert found["vol"] == pytest.approx(0.22, abs=0.005)
     assert found["rate"] == pytest.approx(0.8, abs=0.08)
