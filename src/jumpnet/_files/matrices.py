@@ -58,7 +58,7 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     if not is_number.any():
         raise InputError(f"{path} holds no plain numbers; its first cell is {cells[0, 0]!r:.40}")
     top = int(np.argmax((filled & ~is_label)[:HEAD].any(1)))
-    used, named = np.flatnonzero(filled[top:].any(0)), np.flatnonzero(filled[top - 1]) if top else []
+    used, named = np.flatnonzero(filled[top:].any(0)), np.flatnonzero(filled[top - 1] & (top > 0))
     for column in sorted(set(named) - set(used)) if len(named) > 1 else ():
         raise InputError(f"{path}: the column {cells[top - 1, int(column)]!r:.40} is empty")
     cells = cells[:, used[0] : used[-1] + 1]
