@@ -11,6 +11,7 @@ from jumpnet._estimation.tolerance import Tolerance
 from jumpnet._evaluation import evaluate
 from jumpnet._files.problem_file import parse_problem
 from jumpnet._paths.noise import seeds
+from jumpnet._paths.simulator import Simulator
 
 from .common import figure, header, problem_path, region_points, relative_error, row, save
 from .exact import Paper
@@ -26,7 +27,7 @@ def slope(x, y):
 def assembler(name, accuracy, dimension=None):
     text, old = problem_path(name).read_text(), name.split("_")[-1][:-1]
     problem = parse_problem(text.replace(f"dimension = {old}", f"dimension = {dimension or old}"), None, None)
-    certifier = new_certifier(problem, Tolerance(1e-2), RNG, None)
+    certifier = new_certifier(Simulator(problem, np.float64), Tolerance(1e-2), RNG, None)
     return problem, Assembler(certifier.pilot, certifier.region, accuracy, RNG)
 
 

@@ -3,8 +3,11 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from formulas import merton, option
+
+import jumpnet as jn
 
 REGION = '[region]\nlaw = "uniform"\nlow = 80\nhigh = 120\n[definitions]\nstrike = 90'
 
@@ -100,3 +103,16 @@ def test_help_does_not_import_jax_and_importing_sets_no_flag():
     assert "jax" not in help_run.stderr
     script = "import jax; a = dict(jax.config.values); from jumpnet import *; assert a == dict(jax.config.values)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_fitted_network_is_evaluated_without_jax(command, tmp_path, fitted):
+    domain = jn.load(fitted).domain
+    points = np.random.default_rng(0).uniform(*domain.box, (30_000, len(domain.columns)))
+    np.savetxt(tmp_path / "points.csv", points, delimiter=",", header=",".join(domain.columns), comments="")
+    line = [sys.executable, "-X", "importtime", "-m", "jumpnet", "eval", fitted, "--points", "points.csv"]
+    run = subprocess.run(line, capture_output=True, text=True)
+    assert "jax" not in run.stderr
+    compiled = jn.load(fitted).at_points(points)
+    assert np.allclose([float(row["u"]) for row in rows(run.stdout)], compiled, 0, 1e-5 * compiled.std())
+    # JAX then arrives after the network's classes, which it must still accept.
+    assert subprocess.run([*line, "--gradient"], capture_output=True).returncode == 0

@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import openpyxl
 import polars as pl
@@ -58,6 +60,8 @@ def test_points_from_a_workbook_and_from_parquet(saved, tmp_path):
         ("t,x1,x2\n0,1,2\n0,5,1,2\n", "row 2 .*more cells"),
         ('t,x1,x2\n0,"1,234",2\n', "thousands"),
         ("t;x1;x2\n0,5;1.234;2\n", "mixed"),
+        pytest.param("t,x1,x2\n" + "0,1,2\n" * 50 + "0,1,2,,,,7\n", "row 51 .*more cells", id="a late, long row"),
+        ('t,x1,x2,note\n0,1,2,"\n0,3,4,b\n0,5,6,"\n', "line 2: a quote"),
         ("t,x1\n0,1\n", "no column x2"),
         ("t,x1,x2,X1\n0,1,2,3\n", "x1 appears twice"),
         ("", "is empty"),
@@ -79,6 +83,32 @@ def test_other_columns_come_back_and_text_stays_text(saved, tmp_path):
     row = openpyxl.load_workbook(tmp_path / "out.xlsx").active[2]
     assert [(cell.value, cell.data_type) for cell in row[::4]] == [("007", "s"), ("=1+1", "s")]
     assert pl.read_parquet(tmp_path / "out.parquet").row(0) == ("007", 0.5, 1, 2, "=1+1", 1.5)
+
+
+def test_a_workbook_keeps_the_types_of_its_other_columns(saved, tmp_path):
+    rows = [["day", *COLUMNS, "amount", "code"], [datetime.datetime(2024, 5, 1), 0, 1, 2, 2.5, "007"], [None, 0, 1, 2]]
+    read_points(saved([["Title"], *rows], "in.xlsx"), COLUMNS).write(["u"], np.ones((2, 1)), tmp_path / "out.xlsx")
+    _, first, second = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert (first, second) == ((*rows[1], 1), (*rows[2], None, None, 1))
+
+
+def test_a_formula_that_was_never_run_is_no_empty_row(saved):
+    with pytest.raises(InputError, match=r"row 2 .*'=A2\*2' is not"):
+        read_numbers(saved([["claim"], [100], ["=A2*2"], [300]], "claims.xlsx"))
+
+
+def test_parquet_columns_are_read_by_their_type(tmp_path):
+    path, day = tmp_path / "table.parquet", [datetime.date(2024, 5, 1)]
+    columns = {"t": [0.5], "x1": pl.Series(["1.5"], dtype=pl.Categorical), "x2": [2], "result 0": [2**62 + 1]}
+    pl.DataFrame(columns).write_parquet(path)
+    read_points(path, COLUMNS).write(["u"], np.ones((1, 1)), tmp_path / "out.xlsx")
+    assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)[1] == (0.5, 1.5, 2, str(2**62 + 1), 1)
+    for wrong in (day, [datetime.timedelta(30)], [[1.0]], [True]):
+        pl.DataFrame(columns | {"t": wrong}).write_parquet(path)
+        with pytest.raises(InputError, match=r"column t: holds \w+ values"):
+            read_points(path, COLUMNS)
+    pl.DataFrame({"a": ["0.1"], "name": ["A"], "b": [0.2], "__index_level_0__": day}).write_parquet(path)
+    assert read_numbers(path).tolist() == [[0.1, 0.2]]
 
 
 MATRIX = [[1, 0.25, 0.5], [0.25, 1, 0], [0.5, 0, 1]]
@@ -114,6 +144,10 @@ def test_claims(saved, text):
         ("A,B\n1.5,\n2.5,\n", "column 'B' is empty"),
         ("1\0,2\n", "NUL"),
         ("12o\n3\n4\n", "'12o' is not"),
+        ("claim\n(100)\n200\n", r"'\(100\)' is not"),
+        ("A,B\nTBD,TBD\n1,2\n", "'TBD' is not"),
+        ("claim\n1200 euros\n200\n", "header or a broken number"),
+        ("1200,50\n340,05\n", "decimal commas"),
         ("N/A\n3\n4\n", "'N/A' is not"),
         ("amount\n1,5\n22,5\n", "decimal commas"),
         ("0,1\n0.5,0.25\n", "header or data"),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax.tree_util import register_static
 
 from ._devices import Clock, capacity, from_first
 from ._errors import InputError
@@ -15,6 +16,7 @@ from ._estimation.pilot import run_pilot
 from ._estimation.tolerance import Tolerance, check_positive, check_seed
 from ._evaluation import Network, evaluate
 from ._paths.region import RegionSampler
+from ._paths.simulator import Simulator
 from ._problem import Problem
 
 # A network computes in single precision, so its labels never need to be finer than this.
@@ -22,16 +24,18 @@ _FINEST = 5e-5
 
 
 def measured(problem: Problem, network: Network) -> Measured:
-    return Measured(functools.partial(evaluate, network), network if problem.is_semilinear else None, network.cost)
+    values = functools.partial(evaluate, network, once=True)
+    return Measured(values, network if problem.is_semilinear else None, network.cost)
 
 
-def new_certifier(problem: Problem, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
-    region = RegionSampler(problem.domain)
+def new_certifier(double: Simulator, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
+    """From the problem's simulator in double precision."""
+    problem, region = double.problem, RegionSampler(double.problem.domain)
     aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
     points = region.draw(rng, 32)[0]
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
     points[:2, 1 + problem.dimension :] = problem.domain.box[:, 1 + problem.dimension :]
-    return Certifier(run_pilot(problem, points, aim, rng, solution), region, tolerance)
+    return Certifier(run_pilot(double, points, aim, rng, solution), region, tolerance)
 
 
 def certify_measured(
@@ -43,7 +47,7 @@ def certify_measured(
     check_seed(seed)
     # The first word keeps these streams apart from those of `solve` with the same seed.
     clock, rng = Clock(budget), np.random.default_rng([0, seed, 1])
-    certifier = new_certifier(problem, tolerance, rng, network.solution)
+    certifier = new_certifier(Simulator(problem, np.float64), tolerance, rng, network.solution)
     # Half a minute of work goes to a tight bound; more only to meet a tolerance that the error itself meets.
     reading = certifier.read(network, rng, 1, 15e9 * capacity(), clock, tight=True)
     if reading.error < tolerance.allows(reading.norm) < reading.forecast / 0.95:
@@ -65,16 +69,13 @@ def certify(
     It gets NumPy arrays of shapes (n,), (n, d) and (n, p), and returns n values. If the source depends on u it
     must also work on JAX arrays. The randomness is fresh unless a seed is given.
     """
-    from jax.tree_util import register_static
-
     if problem.region is None:
         raise InputError("region: is required, to say where the error is measured")
-    d = problem.dimension
 
     @register_static
     class Wrapped:
         def apply(self, points: Any) -> Any:
-            values = function(points[:, 0], points[:, 1 : 1 + d], *([points[:, 1 + d :]] if problem.parameters else []))
+            values = function(*problem.domain.split(points))
             if np.shape(values) != (len(points),):
                 raise InputError(f"the function must return one value for each point, not the shape {np.shape(values)}")
             return values

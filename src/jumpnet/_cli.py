@@ -99,8 +99,9 @@ def _left(budget: float, started: float) -> float:
     return max(budget - (time.perf_counter() - started), 1e-3) if budget > 0 else budget
 
 
-def _missed(message: object) -> NoReturn:
-    print(f"jumpnet: {message}", file=sys.stderr)
+def _missed(message: object, is_first: bool = True) -> NoReturn:
+    if is_first:
+        print(f"jumpnet: {message}", file=sys.stderr)
     raise typer.Exit(_MISSED)
 
 
@@ -127,14 +128,13 @@ def solve(
     started, out = time.perf_counter(), out or Path(f"{problem.stem}.jumpnet")
     _check_out(out, problem)
     is_first, failure = _join(cluster, coordinator, processes, rank), None
-    equation, options = (
-        _problem(problem, settings),
-        {"tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint},
-    )
-    run: Any = jn.solve
+    equation = _problem(problem, settings)
+    options: Any = {"method": method.value, "tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint}
+    # Naming it loads its module, whose time counts against the budget.
+    run = jn.solve
     try:
         with display(not is_first) as progress:
-            solution = run(equation, method=method.value, budget=_left(budget, started), progress=progress, **options)
+            solution = run(equation, budget=_left(budget, started), progress=progress, **options)
     except (ToleranceError, Interrupted) as error:
         solution, failure = error.solution, error
     if is_first:
@@ -142,7 +142,7 @@ def solve(
         solution.save(out)
         print(json.dumps(solution.summary() | {"file": str(out)}) if as_json else f"{solution}\nwritten to      {out}")
     if failure:
-        _missed(f"{failure}. The best network is in {out}") if is_first else sys.exit(_MISSED)
+        _missed(f"{failure}. The best network is in {out}", is_first)
 
 
 @app.command("eval")
@@ -154,6 +154,8 @@ def evaluate(
     out: TableOut = None,
 ) -> None:
     """Evaluate a network at a table of points."""
+    # Rows are shared among the cores already, and the threads of NumPy's small products would only fight over them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import numpy as np
 
     from ._files.tables import read_points
@@ -166,7 +168,7 @@ def evaluate(
     results, failure = [], None
     for order in range(1 + gradient):
         try:
-            values = network.at_points(table.points, order, outside.value)
+            values = network.at_points(table.points, order, outside.value, once=True)
         except ToleranceError as error:
             values, failure = error.result, error
         results.append(values[:, 1:] if order else values[:, None])
@@ -207,12 +209,11 @@ def estimate(
         raise InputError("give either --points or --at")
     _check_out(out, problem)
     is_first, failure, equation = _join(cluster, coordinator, processes, rank), None, _problem(problem, settings)
-    domain, d = equation.domain, equation.dimension
+    domain = equation.domain
     table = read_points(points, domain.columns) if points else Table.of(domain.columns, parse_point(at or "", domain))
     names = ["u", "error", *(f"{kind}du_d{name}" for kind in ("", "error_") for name in domain.columns[1:] if gradient)]
     table.check_free(names, out)
-    inputs = table.points[:, 0], table.points[:, 1 : 1 + d], table.points[:, 1 + d :] if domain.parameters else None
-    run = jn.estimate
+    inputs, run = domain.split(table.points), jn.estimate
     try:
         result = run(
             equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=_left(budget, started), seed=seed
@@ -223,7 +224,7 @@ def estimate(
         slopes = [result.gradient, result.gradient_error] if gradient else []
         table.write(names, np.column_stack([result.value, result.error, *slopes]), out)
     if failure:
-        _missed(failure) if is_first else sys.exit(_MISSED)
+        _missed(failure, is_first)
 
 
 @app.command()
@@ -243,7 +244,7 @@ def certify(
     if is_first:
         print(json.dumps(certificate.as_dict()) if as_json else certificate)
     if not certificate.met:
-        _missed("this certificate does not meet the solution's tolerance") if is_first else sys.exit(_MISSED)
+        _missed("this certificate does not meet the solution's tolerance", is_first)
 
 
 @app.command()

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-import jax
 import numpy as np
 
+from ._arrays import jax
 from ._errors import WorkerError
 
 # XLA's CPU backend splits each small loop among threads, which costs more than it gains, and it drops barriers
@@ -24,6 +24,11 @@ _CPU_OPTIONS = {
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 # An H100 does the work of 40 to 130 cores, by problem.
 _CORES_PER_ACCELERATOR = 100
+
+
+def power_of_two(value: float) -> int:
+    """The largest one within `value`, or 1. Sizes come in these, so that few shapes are compiled."""
+    return 1 << max(int(value).bit_length() - 1, 0)
 
 
 def on_cpu() -> bool:
@@ -51,12 +56,15 @@ def precision(dtype: Any) -> Iterator[None]:
         yield
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def _lanes() -> tuple[ThreadPoolExecutor, queue.SimpleQueue[Any], int]:
     devices = jax.local_devices()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # Two lanes for an accelerator keep it busy while the host prepares the next call.
-    count = max(cores, len(devices)) if on_cpu() else 2 * len(devices)
+    count = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)
     free: queue.SimpleQueue[Any] = queue.SimpleQueue()
     for lane in range(count):
         free.put(devices[lane % len(devices)])

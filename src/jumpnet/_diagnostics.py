@@ -11,6 +11,7 @@ from ._estimation.points import Estimate, estimate_points
 from ._estimation.tolerance import Tolerance
 from ._laws import Discrete
 from ._paths.region import RegionSampler
+from ._paths.simulator import Simulator
 from ._solution import Solution
 
 # Each picture may spend about this long on Monte Carlo.
@@ -72,7 +73,8 @@ def slices(solution: Solution) -> list[Slice]:
 def error_by_time(solution: Solution) -> np.ndarray:
     """Rows: each band's middle, and its error less two standard errors, as estimated, and plus two."""
     network, rng = measured(solution.problem, solution.network), np.random.default_rng(0)
-    certifier = new_certifier(solution.problem, solution.certificate.tolerance, rng, network.solution)
+    double = Simulator(solution.problem, np.float64)
+    certifier = new_certifier(double, solution.certificate.tolerance, rng, network.solution)
     certifier.read(network, rng, 1, _SECONDS * 1e9 * capacity() / 2, Clock(3 * _SECONDS), tight=True)
     first, last = solution.domain.times
     edges = first + (last - first) * np.array([0, 0.2, 0.4, 0.6, 0.75, 0.87, 0.95, 0.99, 1] if last > first else [0, 1])

@@ -1,7 +1,9 @@
-"""The exceptions that users see."""
+"""The exceptions that users see, and the wording of their messages."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
@@ -36,6 +38,16 @@ class Halt(Exception):
 
 class WorkerError(RuntimeError):
     """Another process of a distributed run stopped answering."""
+
+
+@contextlib.contextmanager
+def about(key: str) -> Iterator[None]:
+    """Put the key in front of a refusal's message. A message that starts with a key of its own gets a dotted path."""
+    try:
+        yield
+    except InputError as error:
+        joint = "." if re.match(r"[\w.]+: ", str(error)) else ": "
+        raise InputError(f"{key}{joint}{error}") from error.__cause__
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

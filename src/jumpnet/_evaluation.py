@@ -1,14 +1,16 @@
 """Values and derivatives of a network at many points, in chunks of one shape, so that no batch size compiles again."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from ._devices import Resident, kernel, lane_count, on_cpu, run_here
+from ._arrays import Array, jax, jnp, lax
+from ._devices import Resident, cores, kernel, lane_count, on_cpu, power_of_two, run_here
+
+# NumPy takes twice as long as a kernel, so a compilation pays from about this much modelled work.
+_COMPILATION = 1.5e9
 
 
 class Network(Protocol):
@@ -51,24 +53,39 @@ def _chunks(network: Network, points: Array, count: Array, order: int) -> Array:
     return lax.fori_loop(0, count, lambda i, results: results.at[i].set(function(points[i])), results)
 
 
-def evaluate(network: Network, points: np.ndarray, order: int = 0) -> np.ndarray:
-    """Values, or derivatives of order 1 or 2 in every column."""
+def evaluate(network: Network, points: np.ndarray, order: int = 0, *, once: bool = False) -> np.ndarray:
+    """Values, or derivatives of order 1 or 2 in every column. `once`: no later call will repay a compilation."""
     if not len(points):
         return np.zeros((0, *points.shape[1:] * order))
-    if order == 0 and network.is_light and len(points) * network.width <= 2**19:
+    is_small = len(points) * network.width <= 2**19 or (once and len(points) * network.cost <= _COMPILATION)
+    if order == 0 and network.is_light and is_small:
+        return _plain(network, points)
+    return _compiled(network, points, order)
+
+
+def _plain(network: Network, points: np.ndarray) -> np.ndarray:
+    def job(start: int) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return network.apply(points)
+            return network.apply(points[start : start + height])
+
+    # Shorter chunks would have the threads queue for the interpreter.
+    if len(points) <= (height := max(2**20 // network.width, 1)):
+        return job(0)
+    with ThreadPoolExecutor(cores()) as pool:
+        return np.concatenate(list(pool.map(job, range(0, len(points), height))))
+
+
+def _compiled(network: Network, points: np.ndarray, order: int) -> np.ndarray:
     height = int(np.clip((2**17 if on_cpu() else 2**26) // network.width, 8, 512 if on_cpu() else 2**15))
-    height = min(1 << height.bit_length() - 1, max(2**22 // points.shape[1] ** order, 1))
+    height = min(power_of_two(height), max(2**22 // points.shape[1] ** order, 1))
     chunks = int(np.clip(2**17 // (height * points.shape[1] ** max(order, 1)), 1, 32))
     rows = height * min(chunks, -(-len(points) // (height * lane_count())))
     resident, results = Resident(network), np.empty((len(points), *points.shape[1:] * order))
 
     def job(start: int) -> None:
         part = points[start : start + rows]
-        padded = (
-            part if len(part) == chunks * height else np.pad(part, ((0, chunks * height - len(part)), (0, 0)), "edge")
-        )
+        missing = chunks * height - len(part)
+        padded = np.pad(part, ((0, missing), (0, 0)), "edge") if missing else part
         values = _chunks(resident.here(), padded.reshape(chunks, height, -1), np.int32(-(-len(part) // height)), order)
         results[start : start + rows] = np.asarray(values).reshape(-1, *results.shape[1:])[: len(part)]
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from . import _limits
+from ._arrays import is_traced, namespace
 from ._errors import InputError, suggestion
-from ._tracing import namespace
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
@@ -146,13 +146,13 @@ def _arithmetic(op: type, left: Any, right: Any) -> Any:
         return xp.matmul(left, right)
     _aligned(left, right)
     # A whole exponent stays whole, so that negative bases work and the degree can be read.
-    if op is ast.Pow and namespace(right) is np and right.ndim == 0 and abs(right) <= 64 and right == round(right):
+    if op is ast.Pow and not is_traced(right) and right.ndim == 0 and abs(right) <= 64 and right == round(right):
         return left ** int(right)
     return _OPERATORS[op](left, right)
 
 
 def _constant(value: Any, role: str) -> float:
-    if namespace(value) is not np or np.ndim(value) or not np.isfinite(value):
+    if is_traced(value) or np.ndim(value) or not np.isfinite(value):
         raise InputError(f"{role} must be a constant number")
     return float(value)
 

@@ -6,34 +6,24 @@ arrays, with a last axis of the law's dimension; the other methods need that for
 
 import dataclasses
 from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from scipy import special
 
-from ._errors import InputError
-from ._tracing import namespace
+from ._arrays import STATIC, Array, jnp, namespace, pytree
+from ._errors import InputError, about
 from ._variates import check_correlation, correlate, correlated_normals, correlation_root, normal, uniform
 
 LAWS: dict[str, type["Law"]] = {}
 # A point is outside an unbounded region when a tail beyond it has this probability: 5.5 standard deviations.
 _TAIL = 2e-8
+_REACH = -NormalDist().inv_cdf(_TAIL)
 
 
 def _law(cls: Any) -> Any:
     LAWS[cls.name] = cls
-    names = [item.name for item in dataclasses.fields(cls) if item.name != "dimension"]
-    # The class is part of the static data. Under `register_dataclass`, two laws with equally many fields compare
-    # as one structure, and a kernel compiled for the first would be run for the second.
-    jax.tree_util.register_pytree_node(
-        cls,
-        lambda law: ([getattr(law, name) for name in names], (cls, law.dimension)),
-        lambda static, values: cls(*values, dimension=static[1]),
-    )
-    return cls
+    return pytree(cls)
 
 
 def _require(holds: Any, name: str, values: Any, wanted: str) -> None:
@@ -46,7 +36,7 @@ class Law:
     """`dimension=1` makes a draw one number. Otherwise lists set its length, which defaults to the problem's."""
 
     name: ClassVar[str]
-    dimension: int | None = field(default=None, kw_only=True)
+    dimension: int | None = field(default=None, kw_only=True, metadata=STATIC)
 
     def fields(self) -> dict[str, Any]:
         names = [f.name for f in dataclasses.fields(self) if f.name != "dimension"]
@@ -118,10 +108,8 @@ class _Gaussian(Law):
         _, spread, correlation = self._parts()
         _require(spread >= 0, list(self.fields())[1], spread, "0 or more")
         if correlation is not None:
-            try:
+            with about("correlation"):
                 check_correlation(correlation, len(spread))
-            except InputError as error:
-                raise InputError(f"correlation: {error}") from None
 
     def prepared(self) -> Self:
         _, spread, correlation = self._parts()
@@ -137,6 +125,8 @@ class _Gaussian(Law):
 
     def _plausible(self, offsets: np.ndarray) -> np.ndarray:
         """Whether the Mahalanobis length is one that the law produces."""
+        from scipy import special
+
         _, spread, correlation = self._parts()
         scores, size = offsets / np.where(spread > 0, spread, np.inf), len(spread)
         if correlation is None:
@@ -174,7 +164,7 @@ class Normal(_Gaussian):
         return a @ self.mean + (correlate(self.correlation, (a * self.std).T) ** 2).sum(0) / 2
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        reach = -special.ndtri(_TAIL) * self.std
+        reach = _REACH * self.std
         return self.mean - reach, self.mean + reach
 
     def contains(self, x: np.ndarray) -> np.ndarray:
@@ -207,7 +197,7 @@ class LogNormal(_Gaussian):
         return jnp.where(a * self.log_std == 0, a * self.median, jnp.where(a > 0, jnp.inf, jnp.nan))
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        reach = np.exp(-special.ndtri(_TAIL) * self.log_std)
+        reach = np.exp(_REACH * self.log_std)
         return self.median / reach, self.median * reach
 
     def contains(self, x: np.ndarray) -> np.ndarray:

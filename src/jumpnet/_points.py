@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
+from ._arrays import namespace
 from ._errors import InputError, suggestion
 from ._region import Domain
-from ._tracing import namespace
 
 
 def match_columns(wanted: tuple[str, ...], headers: list[str]) -> list[int]:
@@ -50,8 +49,7 @@ def as_points(domain: Domain, t: Any, x: Any, parameters: Any) -> tuple[Any, tup
     elif names:
         parameters = _labelled(parameters, names)
     x = _labelled(x, domain.names) if d > 1 or hasattr(x, "columns") else x
-    is_plain = parameters is None and type(x) is np.ndarray and isinstance(t, float | np.ndarray)
-    xp = np if is_plain else namespace(*jax.tree.leaves([t, x, parameters]))
+    xp = namespace(t, x, parameters)
     try:
         t, x = xp.asarray(t, float), xp.asarray(x, float)
         if isinstance(parameters, Mapping):

@@ -1,38 +1,24 @@
 """The equation as immutable data, checked before anything is compiled."""
 
-import contextlib
 import inspect
 import keyword
 import numbers
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from . import _limits
-from ._errors import InputError, suggestion
+from ._arrays import is_traced, jax
+from ._errors import InputError, about, suggestion
 from ._laws import Law
 from ._region import Domain, Region
-from ._tracing import Program, namespace, trace
+from ._tracing import Program, trace
 from ._variates import check_correlation
 
 RESERVED = frozenset({"t", "x", "z", "u", "d", "T", "pi"})
-_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
-
-
-@contextlib.contextmanager
-def about(key: str) -> Iterator[None]:
-    """Put the key in front of a refusal's message."""
-    try:
-        yield
-    except InputError as error:
-        cause = str(error)
-        nested = re.match(r"[\w.]+: ", cause) and not cause.partition(": ")[0].lower().endswith(_TABLES)
-        raise InputError(f"{key}{'.' if nested else ': '}{cause}") from error.__cause__
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,7 +287,7 @@ def _evaluated(law: Law, evaluate: Callable[[Any], Any]) -> Law:
 
 
 def _array(value: Any) -> Any:
-    if namespace(*jax.tree.leaves(value)) is not np:
+    if is_traced(value):
         return jax.numpy.asarray(value, float)
     try:
         return np.array(value, np.float64)

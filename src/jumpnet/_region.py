@@ -38,6 +38,11 @@ class Domain:
     def columns(self) -> tuple[str, ...]:
         return ("t", *self.names, *self.parameters)
 
+    def split(self, points: Any) -> tuple[Any, ...]:
+        """t, x and, if there are any, the parameters."""
+        t, x, parameters = points[:, 0], points[:, 1 : 1 + self.dimension], points[:, 1 + self.dimension :]
+        return (t, x, parameters) if self.parameters else (t, x)
+
     @cached_property
     def box(self) -> np.ndarray:
         """The lowest and the highest value of each column."""

@@ -5,13 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ._certify import certify_measured, measured
+from ._arrays import is_traced, jax, jnp
 from ._errors import InputError, ToleranceError
-from ._estimate import estimate
 from ._estimation.certificate import Certificate
 from ._evaluation import Network, evaluate
 from ._files import stored
@@ -90,17 +87,17 @@ class Solution:
         values = self.at_points(points, order, outside)
         return values.reshape(shape + values.shape[1:])[()]
 
-    def at_points(self, points: Any, order: int = 0, outside: str = "refuse") -> Any:
-        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters)."""
+    def at_points(self, points: Any, order: int = 0, outside: str = "refuse", *, once: bool = False) -> Any:
+        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters). See `evaluate`."""
         if outside not in _OUTSIDE:
             raise InputError(f"outside must be one of {', '.join(_OUTSIDE)}, not {outside!r}")
-        if isinstance(points, jax.core.Tracer):
+        if is_traced(points):
             return self._traced(points, order, outside)
         rows = np.flatnonzero(self.domain.outside(points))
         for row in rows[~np.isfinite(points[rows]).all(1) | (outside == "refuse")][:1]:
             hint = "; nothing is known there (see the option outside)" if np.isfinite(points[row]).all() else ""
             raise InputError(f"row {row + 1} is outside the region: {self.domain.why_outside(points[row])}{hint}")
-        values = self._masked(evaluate(self.network, points, order), order)
+        values = self._masked(evaluate(self.network, points, order, once=once), order)
         if outside == "estimate" and len(rows):
             try:
                 result, failure = self._estimate(points[rows], bool(order)), None
@@ -115,12 +112,11 @@ class Solution:
 
     def _estimate(self, points: np.ndarray, gradient: bool) -> Any:
         """As accurate as the network was asked to be, or to 1e-3 of these values."""
-        d, allowed = self.domain.dimension, self.certificate.tolerance.allows(self.certificate.norm)
-        inputs = points[:, 0], points[:, 1 : 1 + d], points[:, 1 + d :] if self.domain.parameters else None
-        allowed = min(allowed, self.certificate.absolute_bound)
-        return estimate(
-            self.problem, *inputs, tol=1e-3, abs_tol=allowed if 0 < allowed < np.inf else None, gradient=gradient
-        )
+        from ._estimate import estimate
+
+        allowed = min(self.certificate.tolerance.allows(self.certificate.norm), self.certificate.absolute_bound)
+        abs_tol = allowed if 0 < allowed < np.inf else None
+        return estimate(self.problem, *self.domain.split(points), tol=1e-3, abs_tol=abs_tol, gradient=gradient)
 
     def _masked(self, derivatives: Any, order: int) -> Any:
         """Along a column in which the region has no width, the network has learnt nothing."""
@@ -141,6 +137,8 @@ class Solution:
 
     def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
         """A new certificate, from fresh randomness unless a seed is given."""
+        from ._certify import certify_measured, measured
+
         return certify_measured(
             self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget
         )

@@ -1,6 +1,5 @@
 """The loop: improve the network, read its error, certify when the reading says that it will pass, and stop."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -22,11 +21,9 @@ from ._evaluation import Network
 from ._files.checkpoint import Checkpoint, Saved
 from ._fit.labels import FirstGuess
 from ._fit.trainer import Trainer
-from ._paths.model import build
-from ._paths.simulator import NotFiniteError
+from ._paths.simulator import NotFiniteError, Simulator
 from ._problem import Problem
 from ._solution import Solution
-from ._tracing import Program
 
 # The share of the budget that is kept for the last certificate.
 _RESERVE = 0.12
@@ -106,19 +103,6 @@ def solve(
     return solution
 
 
-def _fingerprint(problem: Problem, method: str) -> str:
-    model, domain = build(problem, np.float64), problem.domain
-    programs = [
-        leaf for leaf in jax.tree.leaves(model, lambda node: isinstance(node, Program)) if isinstance(leaf, Program)
-    ]
-    structure = method, domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
-    digest = hashlib.sha256(repr((structure, [program.text() for program in programs])).encode())
-    for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon):
-        # Single precision, since derived constants may differ in their last bits from one machine to the next.
-        digest.update(np.asarray(array).astype(np.float32).tobytes())
-    return digest.hexdigest()
-
-
 class _Run:
     def __init__(
         self,
@@ -131,7 +115,8 @@ class _Run:
         progress: Callable[[Progress], None] | None,
     ) -> None:
         self.problem, self.tolerance, self.clock, self._progress = problem, tolerance, clock, progress
-        self.checkpoint = Checkpoint(folder, _fingerprint(problem, method)) if folder is not None else None
+        double = Simulator(problem, np.float64)
+        self.checkpoint = Checkpoint(folder, double.model, problem.domain, method) if folder is not None else None
         saved = self.checkpoint.load() if self.checkpoint else None
         # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
         self.facts: dict[str, Any] = (
@@ -144,9 +129,9 @@ class _Run:
         self._report("compiling")
         self.rng, training = np.random.default_rng([self.facts["starts"], seed, 2]).spawn(2)
         if method == "construct":
-            check_supported(problem, build(problem, np.float64))
-        guess = FirstGuess.of(problem, self.rng) if problem.is_semilinear else None
-        self.certifier = new_certifier(problem, tolerance, self.rng, guess)
+            check_supported(problem, double.model)
+        guess = FirstGuess.of(double, self.rng) if problem.is_semilinear else None
+        self.certifier = new_certifier(double, tolerance, self.rng, guess)
         self.method: _Method = (
             Trainer(self.certifier, training, guess) if method == "fit" else Builder(self.certifier, training)
         )

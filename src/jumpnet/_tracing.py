@@ -12,12 +12,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.custom_batching import sequential_vmap
-from jax.extend.core import Literal
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat", "checkpoint"}
+from ._arrays import STATIC, jax, pytree
+from ._errors import InputError
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
 # On a CPU, a batch of these waits for the thread pool from inside it, and two at once deadlock.
 _FACTORISATIONS = {"eigh", "eig", "cholesky", "lu", "qr", "geqrf", "svd", "triangular_solve"}
 
@@ -58,7 +58,7 @@ class Step(NamedTuple):
             # On a CPU, a long sum that is fused with the product before it runs ten times slower than the two apart.
             values = jax.lax.optimization_barrier(values)
         function = functools.partial(self.primitive.bind, **dict(self.settings))
-        result = (sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
+        result = (jax.custom_batching.sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
         return result if self.primitive.multiple_results else [result]
 
 
@@ -79,13 +79,13 @@ class _Code:
         return self._hash
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Program:
     """A traced function of named arrays. Arguments that it does not use may be passed or left out."""
 
     constants: tuple[Any, ...]
-    code: _Code = field(metadata={"static": True})
+    code: _Code = field(metadata=STATIC)
 
     def __call__(self, /, **arguments: Any) -> Any:
         return self.run(Step.bind, arguments)
@@ -140,6 +140,12 @@ class Program:
         """False if the argument reaches a comparison, a rounding or any primitive not known to be continuous."""
         return all(step.name in _CONTINUOUS and step.is_float for step in self._reached(name))
 
+    def may_jump(self, name: str) -> bool:
+        """Also true if the argument reaches a denominator or an exponent, as in x / abs(x) and 0 ** x."""
+        steps = self._reached(name)
+        reached = {slot for key, slot in self.code.arguments if key == name}.union(*(step.outputs for step in steps))
+        return not self.is_continuous(name) or any(s.name in ("div", "pow") and s.inputs[1] in reached for s in steps)
+
     def is_elementwise(self, name: str) -> bool:
         """Whether entry i of a vector result sees only entry i of the argument, or the argument as one number."""
         return all(
@@ -178,6 +184,8 @@ def _degree(step: Step, inputs: list[float]) -> float:
 
 def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtype: Any) -> Program:
     """Trace `function(**arguments)`, for float arguments of the given shapes."""
+    from jax.extend.core import Literal
+
     specs = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
     with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
         flat = jax.make_jaxpr(lambda *values: function(**dict(zip(shapes, values, strict=True))), return_shape=True)
@@ -186,8 +194,13 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
     steps: list[Step] = []
     slots = iter(range(len(shapes), 1 << 62))
 
+    def dtype_of(aval: Any) -> Any:
+        if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+            raise InputError("a function may not use random keys; draw any fixed numbers outside it")
+        return aval.dtype
+
     def constant(value: Any, variable: Any) -> int:
-        constants[slot := next(slots)] = np.asarray(value, variable.aval.dtype)
+        constants[slot := next(slots)] = np.asarray(value, dtype_of(variable.aval))
         return slot
 
     def inline(jaxpr: Any, values: Sequence[Any], inputs: Sequence[int]) -> list[int]:
@@ -208,7 +221,7 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
                 continue
             else:
                 outputs, settings = [next(slots) for _ in equation.outvars], tuple(equation.params.items())
-                arguments, is_float = tuple(read(equation.invars)), np.issubdtype(aval.dtype, np.floating)
+                arguments, is_float = tuple(read(equation.invars)), np.issubdtype(dtype_of(aval), np.floating)
                 steps.append(Step(equation.primitive, settings, arguments, tuple(outputs), aval.shape, is_float))
             known.update(zip(equation.outvars, outputs, strict=True))
         return read(jaxpr.outvars)
@@ -224,8 +237,3 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
     arguments = tuple((name, slot) for slot, name in enumerate(shapes) if slot in live)
     code = _Code(arguments, used, tuple(kept[::-1]), tuple(outputs), tuple(leaf.shape for leaf in leaves), tree)
     return Program(tuple(constants[slot] for slot in used), code)
-
-
-def namespace(*values: Any) -> Any:
-    """NumPy for plain numbers, so that constants fold in double precision and compile nothing; else JAX."""
-    return jax.numpy if any(isinstance(value, jax.core.Tracer) for value in values) else np

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
+from ._arrays import Array, jnp, lax, namespace
 from ._errors import InputError
-from ._tracing import namespace
 
 # A rational fit of the normal quantile in s = sqrt(-log p) - sqrt(log 2), within 8e-10 for 2^-33 <= p <= 1/2.
 # It has no branch, so it vectorises, and it takes the tail's probability itself, which keeps the tails exact.

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._estimation.pilot import Pilot, rms
 from .._paths.frozen import Frozen, freeze
-from .._paths.model import build
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from ..relu import Network, affine, from_function, identity
@@ -31,7 +30,7 @@ class Assembler:
 
     def __init__(self, pilot: Pilot, region: RegionSampler, accuracy: float, rng: np.random.Generator) -> None:
         self.problem = problem = pilot.simulator.problem
-        self.model = model = build(problem, np.float64)
+        self.model = model = pilot.double.model
         self.start, self.span = problem.domain.times[0], max(problem.horizon - problem.domain.times[0], 1e-12)
         self.has_steps = any("x" in p.uses for p in (model.drift, *model.jump_programs)) or any(
             term.needs_spare for term in model.terms

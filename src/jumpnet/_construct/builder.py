@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
-from .._devices import Clock
+from .._devices import Clock, power_of_two
 from .._errors import Halt, InputError
 from .._estimation.certifier import Certifier, Reading
 from .._estimation.pilot import rms
 from .._paths.frozen import BLOCK
 from .._paths.noise import seeds
-from .._paths.simulator import power_of_two
 from .._paths.stepped import MAX_LEVEL
 from .assembly import Assembler
 from .network import Constructed

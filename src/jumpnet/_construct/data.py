@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._devices import precision
-from .._errors import InputError
+from .._errors import InputError, about
 from .._paths.model import Model
-from .._problem import Problem, about
+from .._problem import Problem
 from .._tracing import Program
 from ..relu import Network
 from ..relu._convert import convert

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._arrays import STATIC, pytree
 from ..relu import Network
 from ..relu._calculus import STEEPNESS
 from ..relu._circuit import Circuit, Signal
@@ -85,14 +86,14 @@ def formula(parts: dict[str, Network], batches: Arrays, t: Any, x: Any) -> Any:
     return parts["discount"].columns(t * np.array([[1.0], [0.0]]) + mean * np.array([[0.0], [1.0]]))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Constructed:
     """`parts` are the data networks, which all paths share. `known_size` spares a stored network the count."""
 
     parts: dict[str, Network]
     batches: Arrays
-    known_size: int | None = field(default=None, metadata={"static": True})
+    known_size: int | None = field(default=None, metadata=STATIC)
     is_light = False
 
     def apply(self, points: Any) -> Any:

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._devices import Clock, capacity
+from .._devices import Clock, capacity, power_of_two
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
-from .._paths.simulator import power_of_two
 from .bounds import REPLICATES, SquaredError, margin
 from .certificate import Certificate
 from .labels import Draw, Ladder, StepBias

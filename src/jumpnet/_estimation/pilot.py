@@ -25,9 +25,13 @@ def rms(values: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Pilot:
-    """`rounding` bounds the error of the simulator's precision; `norm` is a rough root mean square of u."""
+    """`simulator` has the precision that is enough, and `rounding` bounds its error; `double` always has double.
+
+    `norm` is a rough root mean square of u.
+    """
 
     simulator: Simulator
+    double: Simulator
     level: int
     norm: float
     rounding: float
@@ -45,11 +49,12 @@ class Pilot:
 
 
 def run_pilot(
-    problem: Problem, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator, solution: Any = None
+    double: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator, solution: Any = None
 ) -> Pilot:
     """Single precision is used only if the same paths in double precision show that it is enough."""
+    problem = double.problem
     sample = points[np.linspace(0, len(points) - 1, _POINTS).astype(int)][: max(2, 2**15 // problem.dimension)]
-    single, double = Simulator(problem, np.float32), Simulator(problem, np.float64)
+    single = Simulator(problem, np.float32)
     refuse_infinite_variance(double, points)
     words = seeds(rng, len(sample), _REPLICATES)
 
@@ -69,8 +74,8 @@ def run_pilot(
     except NotFiniteError:
         rounding = np.inf
     if rounding <= tolerance.allows(norm) / 10 and not 0 < norm < 1e-25:
-        return Pilot(single, level, norm, rounding)
-    return Pilot(double, level, norm, 1e-9 * norm)
+        return Pilot(single, double, level, norm, rounding)
+    return Pilot(double, double, level, norm, 1e-9 * norm)
 
 
 def _coarsest_level(means: Any) -> int:

@@ -38,13 +38,8 @@ class Estimate:
         return f"Estimate({self.value:.8g} +- {self.error:.2g}, met={self.met})"
 
 
-def estimate_points(
-    problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Clock, seed: int, gradient: bool
-) -> Estimate:
-    if problem.is_semilinear:
-        raise InputError(
-            "equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network"
-        )
+def _check_points(problem: Problem, points: np.ndarray) -> None:
+    """Monte Carlo needs no region: any x will do, at any time up to the horizon."""
     low, high = problem.domain.box.copy()
     low[: 1 + problem.dimension], high[: 1 + problem.dimension] = -np.inf, np.inf
     low[0], high[0] = 0, problem.horizon
@@ -52,18 +47,24 @@ def estimate_points(
         name, ends = problem.domain.columns[column], f"[{low[column]:g}, {high[column]:g}]"
         cause = f"is not within {ends}" if np.isfinite(points[row, column]) else "is not finite"
         raise InputError(f"row {row + 1}: {name} = {points[row, column]:.10g} {cause}")
+
+
+def estimate_points(
+    problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Clock, seed: int, gradient: bool
+) -> Estimate:
+    if problem.is_semilinear:
+        raise InputError(
+            "equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network"
+        )
+    _check_points(problem, points)
     value, error, reason = np.zeros(len(points)), np.zeros(len(points)), None
     if not len(points):
         return Estimate(value, error, True, *np.zeros((2, 0, points.shape[1] - 1)) if gradient else ())
-    pilot, live = run_pilot(problem, points, tolerance, np.random.default_rng(seed)), points[:, 0] < problem.horizon
-    if not live.all():
-        expired, double = points[~live], Simulator(problem, np.float64)
-        expired[:, 1 : 1 + problem.dimension] = np.maximum(expired[:, 1 : 1 + problem.dimension], problem.floors)
-        value[~live] = double.evaluate(double.model.terminal, expired)
-        if not np.isfinite(value).all():
-            raise InputError(
-                f"equation.terminal: the payoff is NaN or infinite at row {np.isfinite(value).argmin() + 1}"
-            )
+    pilot = run_pilot(Simulator(problem, np.float64), points, tolerance, np.random.default_rng(seed))
+    if not (live := points[:, 0] < problem.horizon).all():
+        value[~live] = pilot.double.payoff(points[~live])
+        for row in np.flatnonzero(~np.isfinite(value))[:1]:
+            raise InputError(f"equation.terminal: the payoff is NaN or infinite at row {row + 1}")
     work = 0.0
     if live.any():
 

@@ -40,6 +40,10 @@ class Quantity(Protocol):
     def cost(self, level: int) -> float: ...
 
 
+def _difference(draw: Callable[[int, int], Draws], level: int) -> np.ndarray:
+    return difference(lambda level, mirror: draw(level, mirror).means, level)
+
+
 @dataclass
 class _Term:
     """The base level, or the difference between a level and the one below, at each point."""
@@ -60,9 +64,7 @@ class Series:
         self._top = np.full(count, max(3, 4 - pilot.level) if pilot.is_stepped else 0)
         # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
         programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
-        self._is_rough = not all(p.is_continuous("x") for p in programs) or any(
-            t.intensity.uses & {"x"} for t in model.terms
-        )
+        self._is_rough = any(p.may_jump("x") for p in programs) or any("x" in t.intensity.uses for t in model.terms)
         self.work, self._seconds_per_work = 0.0, 0.0
         self.value = self.error = np.zeros(quantity.sensitivity.shape)
 
@@ -81,7 +83,7 @@ class Series:
             for part in np.array_split(same, min(-(-len(same) * width // 2**14), len(same))):
                 draw = functools.partial(self.quantity.draw, part, index, first, paths)
                 if index:
-                    means = difference(lambda level, mirror, draw=draw: draw(level, mirror).means, level)  # type: ignore[misc]
+                    means = _difference(draw, level)
                 else:
                     means, largest, magnitude = draw(level, 1)
                     self._largest[part] = np.maximum(self._largest[part], largest)

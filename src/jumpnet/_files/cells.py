@@ -4,9 +4,9 @@ import csv
 import io
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,16 +19,24 @@ HEAD = 40
 
 
 class Grid(NamedTuple):
-    """The rows that are not empty, with their line numbers in the file. An empty cell is null."""
+    """The rows that are not empty, with their line numbers in the file. An empty cell is null.
+
+    `typed` holds a workbook's own values, such as dates, for every line.
+    """
 
     cells: pl.DataFrame
     lines: np.ndarray
     separator: str
+    typed: list[list[Any]] | None
+
+
+def is_text(column: pl.Series) -> bool:
+    return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
 
 
 def read_parquet(path: str | Path) -> pl.DataFrame | None:
     """None if the file is not Parquet."""
-    if read_bytes(path, 4) != b"PAR1" if Path(path).is_file() else True:
+    if not Path(path).is_file() or read_bytes(path, 4) != b"PAR1":
         return None
     try:
         return pl.read_parquet(read_bytes(path))
@@ -37,7 +45,8 @@ def read_parquet(path: str | Path) -> pl.DataFrame | None:
 
 
 def read_grid(path: str | Path) -> Grid:
-    cells, separator = (_sheet(path), ",") if Path(path).suffix.lower() in (".xlsx", ".xlsm") else _csv(path)
+    typed = _sheet(path) if Path(path).suffix.lower() in (".xlsx", ".xlsm") else None
+    cells, separator = _csv(path) if typed is None else (_as_text(typed), ",")
     # Most rows show that they are not empty in their first cell, and the rest need no look.
     doubtful = np.flatnonzero(cells[:, 0].fill_null("").str.strip_chars() == "")
     is_empty = pl.all_horizontal(pl.all().fill_null("").str.strip_chars() == "")
@@ -45,29 +54,40 @@ def read_grid(path: str | Path) -> Grid:
     kept[doubtful] = ~cells[doubtful].select(is_empty).to_series().to_numpy()
     if not kept.any():
         raise InputError(f"{path} is empty")
-    return Grid(cells if kept.all() else cells.filter(kept), np.flatnonzero(kept) + 1, separator)
+    return Grid(cells if kept.all() else cells.filter(kept), np.flatnonzero(kept) + 1, separator, typed)
 
 
-def _sheet(path: str | Path) -> pl.DataFrame:
+def _sheet(path: str | Path) -> list[list[Any]]:
     import openpyxl
 
-    content = io.BytesIO(read_bytes(path))
+    def cells(data_only: bool) -> dict[str, list[Any]]:
+        sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only).worksheets
+        for sheet in sheets:
+            # Some writers record the sheet's size wrongly, and rows beyond it would be dropped.
+            sheet.reset_dimensions()
+        return {sheet.title: list(sheet.rows) for sheet in sheets}
+
+    def value(written: Any, computed: Any) -> Any:
+        # A formula that no spreadsheet has run has no value. Its text keeps the row from passing as empty.
+        return written.value if computed.value is None and computed.data_type == "n" else computed.value
+
+    content = read_bytes(path)
     try:
         with warnings.catch_warnings(action="ignore"):
-            sheets = openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets
-            tables = {sheet.title: rows for sheet in sheets if any(map(any, rows := _rows(sheet)))}
+            written = cells(False)
+            has_formulas = any(cell.data_type == "f" for rows in written.values() for row in rows for cell in row)
+            computed = cells(True) if has_formulas else written
     except Exception as error:
         raise InputError(f"cannot read {path} as a workbook: {error}") from None
-    if len(tables) != 1:
-        raise InputError(f"{path} must have one sheet with data, not {len(tables)}: {', '.join(tables)}".rstrip(": "))
-    columns = itertools.zip_longest(*tables.popitem()[1])
+    titles = [title for title, rows in written.items() if any(c.value not in (None, "") for row in rows for c in row)]
+    if len(titles) != 1:
+        raise InputError(f"{path} must have one sheet with data, not {len(titles)}: {', '.join(titles)}".rstrip(": "))
+    return [list(map(value, *rows)) for rows in zip(written[titles[0]], computed[titles[0]], strict=True)]
+
+
+def _as_text(rows: list[list[Any]]) -> pl.DataFrame:
+    columns = ([None if cell is None else str(cell) for cell in column] for column in itertools.zip_longest(*rows))
     return pl.DataFrame([pl.Series(str(number), column, pl.String) for number, column in enumerate(columns)])
-
-
-def _rows(sheet: object) -> list[list[str | None]]:
-    # Some writers record the sheet's size wrongly, and rows beyond it would be dropped.
-    sheet.reset_dimensions()  # type: ignore[attr-defined]
-    return [[None if cell is None else str(cell) for cell in row] for row in sheet.values]  # type: ignore[attr-defined]
 
 
 def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
@@ -80,16 +100,34 @@ def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
     sample = "".join(line if len(line) < 300 else line[:299] + "\n" for line in head)
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|")) if head else None
     separator = (dialect and dialect.delimiter) or ("," if "," in sample and dialect is None else ";")
+
+    def parse(lines: Iterable[str]) -> pl.DataFrame:
+        """With as many columns as the longest of these lines has."""
+        width = max(map(len, csv.reader(lines, delimiter=separator)), default=1)
+        names = separator.join(map(str, range(width)))
+        return pl.read_csv(f"{names}\n{text}".encode(), separator=separator, infer_schema=False)
+
     try:
-        width = max(map(len, csv.reader(head, delimiter=separator)), default=1)
-        # Two spare columns, so that a row with too many cells is seen and not cut.
-        names = separator.join(map(str, range(width + 2)))
-        options = {"separator": separator, "infer_schema": False, "truncate_ragged_lines": True}
-        return pl.read_csv(f"{names}\n{text}".encode(), **options), separator  # type: ignore[arg-type]
+        try:
+            cells = parse(head)
+        except pl.exceptions.PolarsError:
+            # A row further down may be longer. It is read whole, to be refused by its number.
+            cells = parse(io.StringIO(text))
     except (pl.exceptions.PolarsError, csv.Error) as error:
-        raise InputError(
-            f"cannot read {path} as CSV; is a quote left open? ({str(error).splitlines()[0][:200]})"
-        ) from None
+        cause = str(error).splitlines()[0][:200]
+        raise InputError(f"cannot read {path} as CSV; is a quote left open? ({cause})") from None
+    if '"' in text:
+        _refuse_swallowed_rows(path, cells, separator)
+    return cells, separator
+
+
+def _refuse_swallowed_rows(path: str | Path, cells: pl.DataFrame, separator: str) -> None:
+    """Two stray quotes, such as ditto marks, turn the rows between them into one cell."""
+    mark = f"[{separator}]"
+    has_number = pl.all().str.contains(rf"\n(.*{mark})? *[-+]?\d[\d.,]* *{mark}")
+    is_wide = pl.all().str.count_matches(mark) >= cells.width - 1
+    for row in cells.select(pl.any_horizontal(has_number & is_wide)).to_series().arg_true()[:1]:
+        raise InputError(f'{path}, line {row + 1}: a quote that opens here swallows later rows; write a quote as ""')
 
 
 def tidy(cells: pl.Expr) -> pl.Expr:
@@ -112,11 +150,15 @@ def to_numbers(
     def parse(text: pl.DataFrame) -> np.ndarray:
         return text.select(pl.all().cast(pl.Float64, strict=False)).to_numpy(order="c")
 
+    for number, series in enumerate(cells if len(cells) else ()):
+        if not series.dtype.is_numeric() and not is_text(series):
+            raise InputError(f"{place(0, number)}: holds {series.dtype.base_type()} values, not numbers")
+    cells = cells.with_columns(series.cast(pl.String) for series in cells if is_text(series))
     plain, numbers = cells, parse(cells)
-    is_clean = np.isfinite(numbers).all()
-    if not is_clean and all(dtype == pl.String for dtype in cells.dtypes):
+    if not (is_clean := np.isfinite(numbers).all()):
+        cells = cells.cast(pl.String)
         numbers = parse(plain := cells.select(tidy(pl.all())))
-    for row, column in np.argwhere(~np.isfinite(numbers))[:1].tolist():
+    for row, column in () if is_clean else np.argwhere(~np.isfinite(numbers))[:1].tolist():
         cell = cells[row, column]
         cause = "is empty" if cell is None or not str(cell).strip() else f"{cell!r:.40} is not a plain, finite number"
         raise InputError(f"{place(row, column)}: {cause}")

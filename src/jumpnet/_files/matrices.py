@@ -8,30 +8,25 @@ import polars as pl
 
 from .. import _limits
 from .._errors import InputError
-from .cells import HEAD, read_grid, read_parquet, tidy, to_numbers
+from .cells import HEAD, is_text, read_grid, read_parquet, tidy, to_numbers
 
 # Text that is a broken number, and no label: dropping it as one would lose a row in silence.
 _BROKEN = (
-    r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|-+|[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
+    r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|tb[acd]|missing|[-?]+|=.+"
+    r"|\(?[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
 )
+_INDEX = "__index_level_0__"
 
 
 def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     """A matrix, without its title and labels. Rows or columns that are labelled with `names` are put in their order."""
-    rows: list[str] = []
-    if (frame := read_parquet(path)) is not None:
-        frame = frame.drop("__index_level_0__", strict=False) if frame.dtypes[-1].is_numeric() else frame
-        texts = [column for column in frame if not column.dtype.is_numeric()][:1]
-        cells, rows = frame.drop(column.name for column in texts), [str(cell) for column in texts for cell in column]
-        columns = cells.columns
-        numbers, _ = to_numbers(cells, ",", lambda row, column: f"{path}, row {row + 1}, column {columns[column]}")
-    else:
-        numbers, rows, columns = _labelled(path)
+    frame = read_parquet(path)
+    numbers, rows, columns = _labelled(path) if frame is None else _typed(path, frame)
     if not 0 < numbers.size <= _limits.ARRAY_SIZE:
         raise InputError(f"{path} must hold from 1 to {_limits.ARRAY_SIZE:,} numbers, not {numbers.size:,}")
     rows, columns, wanted = ([label.strip().lower() for label in labels] for labels in (rows, columns, names))
     for label in {"total", "totals", "sum", "grand total"}.intersection([*rows, *columns]).difference(wanted):
-        raise InputError(f"{path}: the row or column '{label}' would be read as data; remove it")
+        raise InputError(f"in {path}, the row or column '{label}' would be read as data; remove it")
     if len(set(columns)) == len(columns) and sorted(rows) == sorted(columns):
         numbers, rows = (numbers[[rows.index(label) for label in columns]], columns) if rows else (numbers, rows)
     elif not rows and len(numbers) == len(columns) and (np.diag(numbers) == 1).all() and (numbers == numbers.T).all():
@@ -42,14 +37,28 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
             numbers = numbers.take([labels.index(name) for name in wanted], axis)
         elif len(labels) == len(wanted) and set(labels) & set(wanted) and "x1" not in wanted:
             raise InputError(
-                f"{path}: its labels name some coordinates, but not {sorted(set(wanted) - set(labels))[0]}"
+                f"the labels in {path} name some coordinates, but not {sorted(set(wanted) - set(labels))[0]}"
             )
     return numbers
 
 
+def _typed(path: str | Path, frame: pl.DataFrame) -> tuple[np.ndarray, list[str], list[str]]:
+    """The same as `_labelled`, for Parquet. One column may hold labels, besides the index that pandas saves."""
+
+    def is_labels(column: pl.Series) -> bool:
+        if not is_text(column):
+            return column.dtype in (pl.Date, pl.Datetime)
+        return column.name == _INDEX or column.cast(pl.String).cast(pl.Float64, strict=False).is_null().all()
+
+    labels = [column for column in frame if is_labels(column)][:1]
+    cells = frame.drop({_INDEX, *(column.name for column in labels)}, strict=False)
+    numbers, _ = to_numbers(cells, ",", lambda row, column: f"{path}, row {row + 1}, column {cells.columns[column]}")
+    return numbers, [str(cell) for column in labels for cell in column], cells.columns
+
+
 def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     """The numbers, the row labels and the column labels."""
-    cells, lines, separator = read_grid(path)
+    cells, lines, separator, _ = read_grid(path)
     filled = cells.select(pl.all().fill_null("").str.strip_chars() != "").to_numpy()
     used = np.flatnonzero(filled.any(0))
     cells, filled = cells[:, used[0] : used[-1] + 1], filled[:, used[0] : used[-1] + 1]
@@ -60,7 +69,7 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     top = int(np.argmax((filled & ~is_label)[:HEAD].any(1)))
     used, named = np.flatnonzero(filled[top:].any(0)), np.flatnonzero(filled[top - 1] & (top > 0))
     for column in sorted(set(named) - set(used)) if len(named) > 1 else ():
-        raise InputError(f"{path}: the column {cells[top - 1, int(column)]!r:.40} is empty")
+        raise InputError(f"in {path}, the column {cells[top - 1, int(column)]!r:.40} is empty")
     cells = cells[:, used[0] : used[-1] + 1]
     filled, is_number, is_label = np.array([filled, is_number, is_label])[..., used[0] : used[-1] + 1]
     first, width = [cell or "" for cell in cells.row(top)], cells.width
@@ -70,11 +79,13 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     top += is_numbered
     if top == 0 and width > 1 and first == counts[0] and cells[1:, 0].str.contains("[.,]").any():
         raise InputError(
-            f"{path}: its first line, {separator.join(first[:3])}..., may be a header or data; name the columns"
+            f"the first line of {path}, {separator.join(first[:3])}..., may be a header or data; name the columns"
         )
     header = [cell or "" for cell in cells.row(top - 1)] if top else []
-    if separator == "," and width == 2 and header and not header[1] and not cells[top:, 1].str.contains(r"\D").any():
-        raise InputError(f"{path}: it may be one column with decimal commas, or two columns; use decimal points")
+    if width == 1 and header and header[0].strip()[:1].isdigit():
+        raise InputError(f"{header[0]!r:.40} in {path} may be a header or a broken number; start headers with a letter")
+    if separator == "," and width == 2 and _may_be_one_column(cells[top:], header):
+        raise InputError(f"{path} may be one column with decimal commas, or two columns; use decimal points")
     is_indexed = bool(header) and not header[0].strip() and all(header[1:])
     left = int(
         width > 1
@@ -88,3 +99,11 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
     # A header may leave out the cell above the row labels.
     columns = header[:-1] if left and header and not header[-1] else header[left:]
     return numbers, cells[top:, 0].fill_null("").to_list() if left else [], columns if all(columns) else []
+
+
+def _may_be_one_column(cells: pl.DataFrame, header: list[str]) -> bool:
+    """Whether two columns look like the halves of numbers such as 12,05."""
+    wholes, fractions = cells
+    if fractions.str.contains(r"\D").any():
+        return False
+    return not header[1] if header else fractions.str.contains(r"^0\d").any() or (wholes == "0").all()

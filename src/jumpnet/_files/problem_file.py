@@ -10,10 +10,10 @@ import numpy as np
 import pydantic
 
 from .. import _limits
-from .._errors import InputError, suggestion
+from .._errors import InputError, about, suggestion
 from .._expressions import Expression, stack
 from .._laws import LAWS, Law
-from .._problem import RESERVED, Jump, Problem, Source, about, check_names, coordinate_names
+from .._problem import RESERVED, Jump, Problem, Source, check_names, coordinate_names
 from .._region import Region
 from .disk import read_text
 

@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 import safetensors.numpy
-from scipy import sparse
 
-from .._construct.network import Constructed
 from .._errors import InputError
 from .._estimation.certificate import Certificate
 from .._estimation.tolerance import Tolerance
@@ -23,7 +21,6 @@ from .._fit.network import Fitted, Layout, Scaling
 from .._laws import LAWS
 from .._problem import Problem, Source
 from .._region import Domain
-from ..relu import Network
 from .disk import read_bytes, replacing
 
 # Raise it, and add a migration with a stored fixture, whenever an older release could misread a new file.
@@ -125,6 +122,11 @@ def unpack_network(tree: dict[str, Any]) -> Any:
         if {name: weights.shape for name, weights in tree["weights"].items()} != layout.shapes():
             raise ValueError("the weights do not fit the layout")
         return Fitted(tree["weights"], Scaling(**scaling), layout)
+    # These need SciPy and JAX, which a fitted network should not wait for.
+    from scipy import sparse
+
+    from .._construct.network import Constructed
+    from ..relu import Network
 
     def layer(inputs: int, data: Any, indices: Any, indptr: Any, bias: Any) -> tuple[Any, Any]:
         return sparse.csr_array((data, indices, indptr), (len(bias), inputs)), bias

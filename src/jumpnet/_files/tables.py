@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from .._errors import InputError
+from .._errors import InputError, about
 from .._points import match_columns
-from .cells import HEAD, read_grid, read_parquet, to_numbers
+from .cells import HEAD, is_text, read_grid, read_parquet, to_numbers
 from .disk import replacing
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
@@ -20,12 +20,16 @@ _FORMULA, _SIGNED = r"^\s*[=+\-@]", r"^\s*[+\-][\d.,\s]*([eE][+\-]?\d+)?%?\s*$"
 
 @dataclass(frozen=True)
 class Table:
-    """`cells` are the file's own, under `headers`; `points` are its input columns, at `places`, as numbers."""
+    """`cells` are the file's own, under `headers`; `points` are its input columns, at `places`, as numbers.
+
+    `typed` has the same rows with a workbook's own values, so that its dates and numbers come back as such.
+    """
 
     headers: list[str]
     cells: pl.DataFrame
     places: list[int]
     points: np.ndarray
+    typed: list[list[Any]] | None = None
 
     @classmethod
     def of(cls, headers: tuple[str, ...], points: np.ndarray) -> "Table":
@@ -44,7 +48,7 @@ class Table:
         """As Parquet or .xlsx if the path says so, and else as CSV, by default to standard output."""
         headers, suffix = [*self.headers, *names], Path(path or "").suffix.lower()
         extra = [pl.Series(f"result {i}", column, nan_to_null=True) for i, column in enumerate(results.T)]
-        frame = self.cells.hstack(extra)
+        frame = self.cells.select(pl.nth(i).alias(str(i)) for i in range(self.cells.width)).hstack(extra)
         if suffix in (".parquet", ".xlsx"):
             frame = frame.with_columns(pl.nth(self.places).cast(pl.Float64))
         if path is None:
@@ -56,16 +60,24 @@ class Table:
                     name if name and headers.count(name) == 1 else f"{name}_{i + 1}" for i, name in enumerate(headers)
                 ]
                 frame.rename(dict(zip(frame.columns, unique, strict=True))).write_parquet(file)
+            elif suffix == ".xlsx":
+                _sheet([headers, *self._typed_rows(frame)], file)
             else:
-                (_sheet if suffix == ".xlsx" else self._csv)(headers, frame, file)
+                self._csv(headers, frame, file)
+
+    def _typed_rows(self, frame: pl.DataFrame) -> list[Any]:
+        rows, others = list(map(list, frame.iter_rows())), set(range(len(self.headers))) - set(self.places)
+        for row, typed in zip(rows, self.typed or (), strict=False):
+            for place in others:
+                row[place] = typed[place] if place < len(typed) else None
+        return rows
 
     def _csv(self, headers: list[str], frame: pl.DataFrame, file: Any) -> None:
         def guarded(cells: pl.Expr) -> pl.Expr:
             is_formula = cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED)
             return pl.when(is_formula).then(cells.str.replace("^", "'")).otherwise(cells)
 
-        inputs, kinds = set(self.places), (pl.String, pl.Categorical, pl.Enum)
-        texts = [i for i, kind in enumerate(frame.dtypes) if i not in inputs and isinstance(kind, kinds)]
+        texts = [i for i, column in enumerate(frame) if is_text(column) and i not in self.places]
         head = pl.DataFrame([[header or None for header in headers]], orient="row").select(
             guarded(pl.all().cast(pl.String))
         )
@@ -76,7 +88,7 @@ class Table:
             raise InputError(f"a column cannot be written as CSV ({error}); write Parquet") from None
 
 
-def _sheet(headers: list[str], frame: pl.DataFrame, file: Any) -> None:
+def _sheet(rows: list[Any], file: Any) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils.exceptions import IllegalCharacterError
@@ -85,14 +97,17 @@ def _sheet(headers: list[str], frame: pl.DataFrame, file: Any) -> None:
     sheet = book.create_sheet("results")
 
     def cell(value: Any) -> Any:
-        if not isinstance(value, str):
+        # A spreadsheet keeps 15 digits of a number, and has no infinity.
+        if not (
+            isinstance(value, str) or (isinstance(value, int) and abs(value) >= 1e15) or value in (np.inf, -np.inf)
+        ):
             return value
         # Typed as text, so that a leading = is no formula and 007 keeps its zeros.
-        (text := WriteOnlyCell(sheet, value)).data_type = "s"
+        (text := WriteOnlyCell(sheet, str(value))).data_type = "s"
         return text
 
     try:
-        for row in (headers, *frame.iter_rows()):
+        for row in rows:
             sheet.append([cell(value) for value in row])
     except (IllegalCharacterError, ValueError, TypeError) as error:
         raise InputError(f"a cell cannot be written to a spreadsheet ({error}); write CSV or Parquet") from None
@@ -102,9 +117,9 @@ def _sheet(headers: list[str], frame: pl.DataFrame, file: Any) -> None:
 def read_points(path: str | Path, columns: tuple[str, ...]) -> Table:
     """The header is the first row that names the most columns. Whatever stands above it is a title."""
     if (cells := read_parquet(path)) is not None:
-        headers, lines, separator = cells.columns, None, ","
+        headers, lines, separator, typed = cells.columns, None, ",", None
     else:
-        cells, lines, separator = read_grid(path)
+        cells, lines, separator, typed = read_grid(path)
         wanted = {name.lower() for name in columns}
         rows = [[(cell or "").strip() for cell in row] for row in cells.head(HEAD).iter_rows()]
         top = int(np.argmax([len(wanted.intersection(map(str.lower, row))) for row in rows]))
@@ -114,14 +129,12 @@ def read_points(path: str | Path, columns: tuple[str, ...]) -> Table:
             for row in (column.str.strip_chars() != "").arg_true()[:1]:
                 hint = "; with decimal commas, separate the cells by semicolons" * (separator == ",")
                 raise InputError(f"{path}, row {row + 1} (line {lines[row]}): it has more cells than the header{hint}")
-        cells = cells[:, :width]
-    try:
+        cells, typed = cells[:, :width], typed and [typed[line - 1] for line in lines]
+    with about(str(path)):
         places = match_columns(columns, headers)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
     def place(row: int, column: int) -> str:
         return f"{path}, row {row + 1}{'' if lines is None else f' (line {lines[row]})'}, column {columns[column]}"
 
     points, plain = to_numbers(cells[:, places], separator, place)
-    return Table(headers, cells.with_columns(plain), places, points)
+    return Table(headers, cells.with_columns(plain), places, points, typed)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
+from .._arrays import pytree
 from .._devices import capacity
 from .._estimation.certifier import Certifier
 from .._estimation.labels import Ladder
@@ -14,12 +14,11 @@ from .._evaluation import evaluate
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .._paths.simulator import Simulator
-from .._problem import Problem
 from .design import design, standard_slopes
 from .network import Fitted, Scaling
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True)
 class FirstGuess:
     """The u that a semilinear source sees before there is a network: one number."""
@@ -27,14 +26,10 @@ class FirstGuess:
     value: Any
 
     @classmethod
-    def of(cls, problem: Problem, rng: np.random.Generator) -> "FirstGuess":
+    def of(cls, simulator: Simulator, rng: np.random.Generator) -> "FirstGuess":
         """The payoff's median over the region, which is a u that the source can take."""
-        simulator, (points, _) = Simulator(problem, np.float64), RegionSampler(problem.domain).draw(rng, 64)
-        return cls(
-            np.float32(
-                np.median(np.nan_to_num(simulator.evaluate(simulator.model.terminal, points), posinf=0, neginf=0))
-            )
-        )
+        payoffs = simulator.payoff(RegionSampler(simulator.problem.domain).draw(rng, 64)[0])
+        return cls(np.float32(np.median(np.nan_to_num(payoffs, posinf=0, neginf=0))))
 
     def apply(self, points: Any) -> Any:
         return self.value + 0 * points[:, 0]

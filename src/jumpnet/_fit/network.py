@@ -9,10 +9,9 @@ the pooled features around the largest or smallest coordinate, have a width in p
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 
-from .._tracing import namespace
+from .._arrays import STATIC, is_traced, lax, namespace, pytree
 
 Weights = dict[str, Any]
 
@@ -59,7 +58,7 @@ class Layout:
         return self.dimension * (2 + self.rank / 20 + 1.4 * self.pooled) + self.units**2 / 12 + 3 * self.units
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """Inputs are (s, t, x, parameters), with logarithms of x where `logs` says so, less `centre`, times `gain`.
@@ -72,7 +71,7 @@ class Scaling:
     centre: Any
     gain: Any
     output: Any
-    logs: tuple[bool, ...] = field(metadata={"static": True})
+    logs: tuple[bool, ...] = field(metadata=STATIC)
 
     def raw(self, columns: Any, xp: Any) -> Any:
         """From points as columns."""
@@ -88,9 +87,9 @@ class Scaling:
         return xp.concatenate([raw[:1], (raw - self.centre[:, None]) * self.gain[:, None]]).astype(np.float32)
 
 
-def _stored(value: Any, xp: Any) -> Any:
+def _stored(value: Any) -> Any:
     """Make XLA compute this once, in a loop of its own."""
-    return jax.lax.optimization_barrier(value) if xp is jax.numpy else value
+    return lax.optimization_barrier(value) if is_traced(value) else value
 
 
 def _pooled(layout: Layout, weights: Weights, s: Any, x: Any, xp: Any) -> list[Any]:
@@ -101,16 +100,16 @@ def _pooled(layout: Layout, weights: Weights, s: Any, x: Any, xp: Any) -> list[A
         y = x
         if side:
             sharpness = 3 * side / (s + _SHARPEST)
-            scores = _stored(x * sharpness, xp)
+            scores = _stored(x * sharpness)
             top = xp.max(scores, axis=0, keepdims=True)
-            top = jax.lax.stop_gradient(top) if xp is jax.numpy else top
-            extreme = (top + xp.log(xp.mean(_stored(xp.exp(scores - top), xp), axis=0, keepdims=True))) / sharpness
-            y = _stored((x - extreme) / (s + _SHARPEST), xp)
+            top = lax.stop_gradient(top) if is_traced(top) else top
+            extreme = (top + xp.log(xp.mean(_stored(xp.exp(scores - top)), axis=0, keepdims=True))) / sharpness
+            y = _stored((x - extreme) / (s + _SHARPEST))
             features.append(3 * (extreme - side))
         slope, offset = (pooling[i][:, None] + pooling[i + 1][:, None] * s for i in (0, 2))
         own_slope, own_offset = (3 * (codes[:, 2:] @ pooling[i : i + CODE]).T[:, :, None] for i in (4, 4 + CODE))
         a = (slope[:, None] + own_slope) * y + offset[:, None] + own_offset
-        mean = xp.mean(_stored(a + xp.sqrt(a * a + 1), xp), axis=1)
+        mean = xp.mean(_stored(a + xp.sqrt(a * a + 1)), axis=1)
         features.append(2 * s * xp.log(0.1 + mean) if side else (mean - 1.5) * min(layout.dimension**0.5, 4))
     return features
 
@@ -140,14 +139,14 @@ def forward(layout: Layout, weights: Weights, inputs: Any, xp: Any) -> Any:
     return affine(weights["last"], values)[0]
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A trained network with its scaling."""
 
     weights: Weights
     scaling: Scaling
-    layout: Layout = field(metadata={"static": True})
+    layout: Layout = field(metadata=STATIC)
     is_light = True
 
     def apply(self, points: Any, xp: Any = None) -> Any:

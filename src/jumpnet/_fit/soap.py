@@ -3,7 +3,7 @@
 On these small, smooth regressions it reaches an error several times below Adam's in the same time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,12 +24,12 @@ class Moments(NamedTuple):
     bases: tuple[Array | None, ...]
 
 
-def start(weights: np.ndarray) -> Moments:
-    def sides(scale: float) -> tuple[np.ndarray | None, ...]:
+def start(weights: Any) -> Moments:
+    def sides(scale: float) -> tuple[Any, ...]:
         ones = np.full((*weights.shape[:-2], 1, 1), scale, np.float32)
         return tuple(ones * np.eye(n, dtype=np.float32) if 1 < n <= _LONGEST else None for n in weights.shape[-2:])
 
-    return Moments(0 * weights, 0 * weights, sides(0), sides(1))  # type: ignore[arg-type]
+    return Moments(0 * weights, 0 * weights, sides(0), sides(1))
 
 
 def _rotate(matrix: Array, bases: tuple[Array | None, ...], back: bool = False) -> Array:

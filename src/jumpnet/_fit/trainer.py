@@ -4,6 +4,7 @@ One lane takes optimiser steps on the labels made so far while every other lane 
 from a model of its cost, so a seed fixes the result; the clock only ever shortens a round that would overrun.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -11,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._devices import Clock, capacity, from_first, submit
+from .._devices import Clock, capacity, from_first, power_of_two, submit
 from .._errors import Halt
 from .._estimation.certifier import Certifier, Reading
 from .._estimation.labels import Ladder
-from .._paths.simulator import NotFiniteError, power_of_two
+from .._paths.simulator import NotFiniteError
 from . import soap
 from .labels import FirstGuess, Labeller
 from .network import Fitted
@@ -171,7 +172,7 @@ class Trainer:
             rates = _RATE * np.minimum((plan.taken + numbers) / 60, 1) * (1 - shares)
             schedules = np.stack([self._step + numbers, rates], 1).astype(np.float32).reshape(calls, STEPS, 2)
             picks = self.rng.integers(0, min(plan.made, len(self._store)), (calls, STEPS, _BATCH))
-            job = submit(lambda picks=picks, schedules=schedules: self._steps(picks, schedules), device=device)  # type: ignore[misc]
+            job = submit(functools.partial(self._steps, picks, schedules), device=device)
             # A new network is no guide for the source until it has learnt what the earlier one knew.
             solution = self._solution(earlier if is_new and earlier and plan.progress < 0.15 else self.network)
             count = int((1 - ahead) * plan.rows / done / chunks) if plan.progress < done else 0

@@ -16,17 +16,14 @@ from jax import Array
 from scipy import special
 
 from .. import _limits
-from .._errors import InputError
+from .._arrays import STATIC, namespace, pytree
+from .._errors import InputError, about
 from .._laws import Discrete, Normal
-from .._problem import Jump, Problem, about
-from .._tracing import Program, namespace
+from .._problem import Jump, Problem
+from .._tracing import Program
 from .._variates import correlate, correlation_root
 from .compensator import mean_move
 from .noise import Bits, Noise
-
-
-def _static() -> Any:
-    return field(metadata={"static": True})
 
 
 def over_paths(program: Program, parameters: dict[str, Array], **arguments: Array) -> Array:
@@ -37,7 +34,7 @@ def over_paths(program: Program, parameters: dict[str, Array], **arguments: Arra
     return jax.vmap(lambda values: program(**parameters, **(arguments | values)), -1, -1)(varying)
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Term:
     """A jump term. On own clocks, `size` takes one mark for each coordinate."""
@@ -45,16 +42,16 @@ class Term:
     intensity: Program
     size: Program
     marks: Program
-    clocks: int = _static()
-    mark_shape: tuple[int, ...] = _static()
+    clocks: int = field(metadata=STATIC)
+    mark_shape: tuple[int, ...] = field(metadata=STATIC)
     # A sum of sizes is the size of one suitably scaled normal mark.
-    is_gaussian: bool = _static()
+    is_gaussian: bool = field(metadata=STATIC)
     # The compensator has no closed form, so each time step estimates it from a spare mark.
-    needs_spare: bool = _static()
+    needs_spare: bool = field(metadata=STATIC)
     # How many counts the Poisson table must span.
-    window: int = _static()
+    window: int = field(metadata=STATIC)
     # Its jumps are few, at times that no state affects, and their sizes depend on x: it pays to step right up to them.
-    may_cut: bool = _static()
+    may_cut: bool = field(metadata=STATIC)
 
     @property
     def is_summed(self) -> bool:
@@ -82,7 +79,7 @@ class Term:
         return lambda number: sample(stream(number))
 
 
-@jax.tree_util.register_dataclass
+@pytree
 @dataclass(frozen=True, eq=False)
 class Model:
     """`drift` is that of the displacement between jumps. `diffusion` is a diagonal or, with C folded in, a matrix."""
@@ -96,8 +93,8 @@ class Model:
     discount: Program
     geometric: Any
     floors: Any
-    kinds: frozenset[bool] = _static()
-    parameters: tuple[str, ...] = _static()
+    kinds: frozenset[bool] = field(metadata=STATIC)
+    parameters: tuple[str, ...] = field(metadata=STATIC)
 
     @property
     def dimension(self) -> int:

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._devices import Resident, kernel, lane_count, on_cpu, run_everywhere, run_here
+from .._devices import Resident, kernel, lane_count, on_cpu, power_of_two, run_everywhere, run_here
 from .._errors import InputError
 from .._problem import Problem
 from .._tracing import Program
 from . import exact, stepped
+from .diagnosis import diagnose
 from .jumps import BLOCKS
 from .model import Model, build
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
@@ -90,10 +91,6 @@ def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Arra
     return jax.vmap(at)(arguments)
 
 
-def power_of_two(value: float) -> int:
-    return 1 << max(int(value).bit_length() - 1, 0)
-
-
 class Simulator:
     """A problem's paths in one precision. Points are rows (t, x, parameters); paths come in blocks of `block`."""
 
@@ -105,7 +102,7 @@ class Simulator:
         programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
         sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"x", "z"} for step in p.code.steps]
         # The most numbers that one path holds at once.
-        self._width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
+        self.width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
         # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
         self._visits, middle = 0.0, np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         for term in self.model.terms:
@@ -126,12 +123,10 @@ class Simulator:
                 * any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
             )
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
-            return (noise / group + 0.6 * self._width + 2) * (1.7 if model.source else 1)
+            return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
         cells = (2**level + 2 * bool(split)) * (6 if model.cutter else 1)
-        return (
-            (self._width + 2) * ((3 + 3 * split + 14 * floored) * cells + 3 * self._visits) * (1 + bool(model.source))
-        )
+        return (self.width + 2) * ((3 + 3 * split + 14 * floored) * cells + 3 * self._visits) * (1 + bool(model.source))
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
         d, count = self.problem.dimension, len(points)
@@ -159,7 +154,7 @@ class Simulator:
         """
         (count, replicates, _), group, blocks = seeds.shape, points.shape[1], paths // self.block
         # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
-        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self._width * self.block * group))
+        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * self.block * group))
         lanes = min(lanes // (1 if self.model.is_exact else 4) or 1, 2**15)
         rounds = 128 if on_cpu() else 4
         units, capacity = lanes * rounds, lanes * rounds // 4
@@ -196,7 +191,7 @@ class Simulator:
     def _checked(self, total: np.ndarray, points: np.ndarray, seeds: np.ndarray, level: int) -> Sums:
         if not np.isfinite(total[..., 0]).all():
             row, replicate, member = np.argwhere(~np.isfinite(total[..., 0]))[0]
-            raise NotFiniteError(self._diagnose(points[row, member], seeds[row, replicate], level))
+            raise NotFiniteError(diagnose(self, points[row, member], seeds[row, replicate], level))
         return Sums(total[..., 0], total[..., 1], total[..., 2], total[..., 3:])
 
     def positions(
@@ -204,7 +199,7 @@ class Simulator:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Up to `block` unweighted paths from each point: their states at `until`, (n, d, paths), and discounts."""
         d, table = self.problem.dimension, Sobol(self._table.block[:, :paths], self._table.columns[:0])
-        height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self._width * paths)), 2**14)
+        height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self.width * paths)), 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
 
         def job(row: int) -> np.ndarray:
@@ -230,33 +225,8 @@ class Simulator:
         jobs = [functools.partial(job, rows) for rows in columns.astype(self.dtype).reshape(-1, 256, columns.shape[1])]
         return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)
 
-    def _diagnose(self, point: np.ndarray, seed: np.ndarray, level: int) -> str:
-        """Name the part of the problem that is not finite, from more paths that start at the same point."""
-        model, d, count = self.model, self.problem.dimension, max(2, min(256, 2**15 // self._width))
-        starts, seeds = np.tile(point, (count, 1)), seed + np.arange(count, dtype=np.uint32)[:, None]
-        times = np.maximum(np.linspace(2 * self.problem.horizon - point[0], point[0], count), point[0])
-        times = np.minimum(times, self.problem.horizon)
-        x, discount = self.positions(starts, seeds, self.block, level, times)
-        visited = np.repeat(starts, self.block, 0)
-        visited[:, 0], visited[:, 1 : 1 + d] = np.repeat(times, self.block), x.transpose(0, 2, 1).reshape(-1, d)
-        origin = f"on some paths from t = {point[0]:.6g}, x = {np.array2string(point[1 : 1 + d], threshold=6)}"
-
-        def fails(program: Program, points: np.ndarray) -> bool:
-            return not np.isfinite(self.evaluate(program, points)).all()
-
-        for index, term in enumerate(model.terms):
-            if not (self.evaluate(term.intensity, visited[np.isfinite(visited).all(1)]) >= 0).all():
-                return f"process.jumps[{index}].intensity: is negative or NaN {origin}"
-        if not np.isfinite(x).all():
-            return (
-                f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
-            )
-        if fails(model.discount, visited):
-            return f"equation.discount: is NaN or infinite {origin}"
-        if not np.isfinite(discount).all():
-            return f"process.jumps: an intensity is negative, or passes the limit on jumps, {origin}"
-        if model.source is None or fails(model.terminal, visited[visited[:, 0] == self.problem.horizon]):
-            return f"equation.terminal: the payoff is NaN or infinite {origin}"
-        if "u" in model.source.uses or fails(model.source, visited):
-            return f"equation.source: is NaN or infinite {origin}"
-        return f"equation.terminal or equation.source: is NaN or infinite {origin}"
+    def payoff(self, points: np.ndarray) -> np.ndarray:
+        """g at points, which sees the floors as every coefficient does."""
+        floored, x = points.copy(), np.s_[:, 1 : 1 + self.problem.dimension]
+        floored[x] = np.maximum(points[x], self.problem.floors)
+        return self.evaluate(self.model.terminal, floored)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from .._arrays import is_traced, namespace
 from .._errors import InputError
-from .._tracing import namespace
 
 
 @jax.tree_util.register_static
@@ -61,7 +61,7 @@ class Network:
         x = namespace(x).asarray(x, float)
         if x.shape[-1:] != (self.inputs,):
             raise InputError(f"the network takes {self.inputs} values on the last axis, not the shape {x.shape}")
-        if namespace(x) is jnp and x.ndim == 1:
+        if is_traced(x) and x.ndim == 1:
             # Dense products of one vector are what `from_function` reads back exactly.
             for number, (matrix, bias) in enumerate(self.layers):
                 x = matrix.toarray() @ (jnp.maximum(x, 0) if number else x) + bias
@@ -101,7 +101,7 @@ def relu(value: Any) -> Any:
 def _product(matrix: sparse.csr_array, values: Any) -> Any:
     if hasattr(values, "times"):
         return values.times(matrix)
-    if namespace(values) is np:
+    if not is_traced(values):
         return matrix @ values
     if is_dense(matrix):
         return matrix.toarray() @ values
