@@ -62,27 +62,29 @@ class Ladder:
         replicates: int,
         paths: int,
         solution: Any = None,
-        **more: Any,
+        slopes: tuple[str, ...] = (),
     ) -> Sums:
-        simulator = self.pilot.simulator
-        sums = simulator.run(
-            points, seeds(rng, len(points), replicates), paths, level=self.base, solution=solution, **more
-        )
+        simulator, options = self.pilot.simulator, {"solution": solution, "slopes": slopes}
+        sums = simulator.run(points, seeds(rng, len(points), replicates), paths, level=self.base, **options)
         for level, share in enumerate(self.shares, self.base + 1):
             # A rung that deserves less than one block runs on a random part of the replicates, weighted up.
             count = max(power_of_two(share * paths * 1.4), simulator.block)
             chance = min(share * paths / simulator.block, 1)
             rows, columns = np.nonzero(rng.random((len(points), replicates)) < chance)
-            run = _runner(simulator, points[rows], seeds(rng, len(rows), 1), count, solution)
-            weight = 1 + self.pilot.extrapolation * (level == self.top)
-            sums.mean[rows, columns] += weight / chance * difference(run, level)[:, 0]
+            run = _runner(simulator, points[rows], seeds(rng, len(rows), 1), count, **options)
+            change = (1 + self.pilot.extrapolation * (level == self.top)) / chance * difference(run, level)[:, 0]
+            sums.mean[rows, columns] += change[..., 0]
+            sums.slopes[rows, columns] += change[..., 1:]
         return sums
 
 
-def _runner(simulator: Simulator, points: np.ndarray, words: np.ndarray, paths: int, solution: Any) -> Any:
+def _runner(simulator: Simulator, points: np.ndarray, words: np.ndarray, paths: int, **options: Any) -> Any:
+    """A function of the level and the mirror. Its last axis has the mean, and then any slopes."""
+
     @functools.cache
     def run(level: int, mirror: int) -> np.ndarray:
-        return simulator.run(points, words, paths, level=level, mirror=mirror, solution=solution).mean
+        sums = simulator.run(points, words, paths, level=level, mirror=mirror, **options)
+        return np.concatenate([sums.mean[..., None], sums.slopes], -1)
 
     return run
 
@@ -109,11 +111,12 @@ class StepBias:
 
     def _sample(self, rng: np.random.Generator, count: int, paths: int, solution: Any) -> tuple[Any, np.ndarray]:
         points, weights = self._draw(rng, count)
-        return _runner(self.pilot.simulator, points[:, None], seeds(rng, count, REPLICATES), paths, solution), weights
+        run = _runner(self.pilot.simulator, points[:, None], seeds(rng, count, REPLICATES), paths, solution=solution)
+        return lambda level, mirror: run(level, mirror)[..., 0, 0], weights
 
     def _look(self, rng: np.random.Generator, count: int, share: float, solution: Any) -> _Look:
         (run, weights), extra = self._sample(rng, count, self._paths, solution), self.pilot.extrapolation
-        steps = np.array([difference(run, level)[..., 0] for level in range(self._top - 2, self._top + 1)])
+        steps = np.array([difference(run, level) for level in range(self._top - 2, self._top + 1)])
         # How the extrapolated value changes from one level to the next.
         changes = (1 + extra) * steps[1:] - extra * steps[:-1]
         last, before = (SquaredError(0, change, weights) for change in changes[::-1])
@@ -161,8 +164,8 @@ class StepBias:
         run, weights = self._sample(rng, 128, self.pilot.simulator.block, solution)
         levels = range(self.pilot.level, self._top + 1)
         costs = np.array([self.pilot.simulator.cost(level) for level in levels])
-        plain = np.array([run(level, 1)[..., 0].var(1, ddof=1) @ weights for level in levels]) + 1e-300
-        steps = np.array([difference(run, level)[..., 0] for level in levels[1:]])
+        plain = np.array([run(level, 1).var(1, ddof=1) @ weights for level in levels]) + 1e-300
+        steps = np.array([difference(run, level) for level in levels[1:]])
         steps[-1] *= 1 + self.pilot.extrapolation
         # A rung's mean counts as noise too, where it runs on only some replicates.
         rungs, rung_costs = (steps.var(2, ddof=1) + 0.3 * steps.mean(2) ** 2) @ weights, DIFFERENCE_COST * costs[1:]

@@ -112,17 +112,17 @@ def pathwise_inputs(
     if not names:
         return names
     paths = 16 * simulator.block
-    count = max(int(2e8 / (_REPLICATES * paths * groups.shape[1] * simulator.cost(0, groups.shape[1]))), 4)
+    count = max(int(2e8 / (_REPLICATES * paths * groups.shape[1] * simulator.cost(pilot.level, groups.shape[1]))), 4)
     groups, lengths = groups[:count], np.broadcast_to(lengths, groups[..., 1:].shape)[:count]
     words, columns, valid = seeds(rng, len(groups), _REPLICATES), slope_columns(simulator.problem, names), []
-    base = simulator.run(groups, words, paths, slopes=names, solution=solution)
+    base = simulator.run(groups, words, paths, level=pilot.level, slopes=names, solution=solution)
     for name in names:
         step, own = np.zeros_like(groups), slope_columns(simulator.problem, (name,))
         inward = np.sign(simulator.problem.domain.box[:, own[-1]].mean() - groups[..., own]) if name != "x" else None
         signs = rng.choice([-1.0, 1.0], d) if inward is None else inward
         step[..., own] = 0.02 * signs * lengths[..., own - 1]
         try:
-            moved = simulator.run(groups + step, words, paths, slopes=names, solution=solution)
+            moved = simulator.run(groups + step, words, paths, level=pilot.level, slopes=names, solution=solution)
         except NotFiniteError:
             continue
         change = moved.mean - base.mean

@@ -98,9 +98,8 @@ def _sheet(rows: list[Any], file: Any) -> None:
 
     def cell(value: Any) -> Any:
         # A spreadsheet keeps 15 digits of a number, and has no infinity.
-        if not (
-            isinstance(value, str) or (isinstance(value, int) and abs(value) >= 1e15) or value in (np.inf, -np.inf)
-        ):
+        is_too_large = abs(value) >= 1e15 if isinstance(value, int) else value in (np.inf, -np.inf)
+        if not isinstance(value, str) and not is_too_large:
             return value
         # Typed as text, so that a leading = is no formula and 007 keeps its zeros.
         (text := WriteOnlyCell(sheet, str(value))).data_type = "s"

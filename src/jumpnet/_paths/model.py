@@ -125,6 +125,27 @@ class Model:
         return self.floors is not None and len(self.diffusion.shape) == 1 and "x" in self.diffusion.uses
 
     @property
+    def has_local_noise(self) -> bool:
+        """Whether each coordinate's noise depends on that coordinate, and on no other."""
+        return len(self.diffusion.shape) == 1 and "x" in self.diffusion.uses and self._is_separate(self.diffusion)
+
+    def _is_separate(self, program: Program) -> bool:
+        return (
+            self.dimension == 1
+            or "x" not in program.uses
+            or (program.shape == self.drift.shape and program.is_elementwise("x"))
+        )
+
+    @property
+    def has_separate_paths(self) -> bool:
+        """Whether each coordinate's path is a continuous function of its own start, and of no other."""
+        moves, rates = [self.drift, self.diffusion], [self.discount]
+        for term in self.terms:
+            moves, rates = [*moves, term.size], [*rates, term.intensity]
+        is_fixed = not self.has_square_roots and not any("x" in program.uses for program in rates)
+        return is_fixed and all(self._is_separate(p) and not p.may_jump("x") for p in moves)
+
+    @property
     def weak_order(self) -> int:
         """The order that the stepper's bias is expected to have. It guides extrapolation; bounds never assume it."""
         split = [term for term in self.terms if term is not self.cutter]
@@ -136,7 +157,9 @@ class Model:
     def is_pathwise(self, name: str) -> bool:
         """Whether differentiating each path in x, or in a parameter, gives the derivative of the mean."""
         payoffs = [self.terminal] + ([self.source] if self.source else [])
-        if not self.is_exact or any(name in p.uses for p in (self.correlation, *self.jump_programs)):
+        if not self.is_exact and not (name == "x" and self.has_separate_paths):
+            return False
+        if name != "x" and any(name in p.uses for p in (self.correlation, *self.jump_programs)):
             return False
         if name != "x" and not all(
             p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs)

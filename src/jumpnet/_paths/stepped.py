@@ -75,7 +75,12 @@ def walker(
             if model.has_square_roots:
                 return _floored_step(model, parameters, time, x, y, h, increments, drift)
             slope, sigma = drift(y), over_paths(model.diffusion, parameters, t=time, x=position(y))
-            ahead = y + slope * h + model.shock(sigma, correlate(model.correlation(**parameters), increments))
+            increments = correlate(model.correlation(**parameters), increments)
+            ahead = y + slope * h + model.shock(sigma, increments)
+            if model.has_local_noise:
+                # Milstein's term, from a difference. Its mean is zero, and it makes levels follow each other closely.
+                moved = over_paths(model.diffusion, parameters, t=time, x=position(y + sigma * jnp.sqrt(h)))
+                ahead += (moved - sigma) * (increments**2 - h) * lax.rsqrt(jnp.maximum(4 * h, 1e-30))
             return ahead + (drift(ahead) - slope) * h / 2 if "x" in model.drift.uses else ahead
 
         def segment(number: Any, begin: Any, end: Any, state: _State) -> _State:

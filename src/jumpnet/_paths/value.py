@@ -27,8 +27,18 @@ class Start(NamedTuple):
     mirror: Array
 
 
+def _linearised(walks: Callable[[Array], Visit], x: Array) -> Visit:
+    """The same visits, in a form that reverse mode can differentiate, which it cannot do through the steps' loops.
+
+    For a model with separate paths the Jacobian is diagonal, so one forward derivative gives all of it.
+    """
+    fixed = lax.stop_gradient(x)
+    visits, slopes = jax.jvp(walks, (fixed,), (jnp.ones_like(x),))
+    return visits._replace(position=visits.position + slopes.position * (x - fixed))
+
+
 def visits(
-    model: Model, noise: Noise, start: Start, force: bool
+    model: Model, noise: Noise, start: Start, force: bool, has_gradient: bool = False
 ) -> tuple[Array, Callable[[Array], tuple[Visit, Visit]]]:
     """A uniform random time for each path, and a function from x to the visits at T and at that time.
 
@@ -40,9 +50,12 @@ def visits(
         walk = stepped.walker(model, noise, start.parameters, start.t, start.level, start.mirror, force)
         spans = start.remaining * jnp.stack([jnp.ones_like(share), share][: 1 + (force and model.source is not None)])
 
+        def walks(x: Array) -> Visit:
+            return lax.map(lambda elapsed: walk(x, elapsed), spans)
+
         def both(x: Array) -> tuple[Visit, Visit]:
-            walks = lax.map(lambda elapsed: walk(x, elapsed), spans)
-            return Visit(*(part[0] for part in walks)), Visit(*(part[-1] for part in walks))
+            visits = _linearised(walks, x) if has_gradient else walks(x)
+            return Visit(*(part[0] for part in visits)), Visit(*(part[-1] for part in visits))
 
         return time, both
     sample, rate = exact.displacement(model, noise, start.parameters, force), model.discount(**start.parameters)
@@ -56,9 +69,9 @@ def visits(
     return time, lambda x: (end(x), middle(x))
 
 
-def payoffs(model: Model, noise: Noise, start: Start, solution: Any) -> Callable[[Array], Array]:
+def payoffs(model: Model, noise: Noise, start: Start, solution: Any, has_gradient: bool) -> Callable[[Array], Array]:
     """A function from x, a column, to each path's value. `solution.apply(points)` is the u of a semilinear source."""
-    (time, visit), parameters = visits(model, noise, start, force=True), start.parameters
+    (time, visit), parameters = visits(model, noise, start, True, has_gradient), start.parameters
 
     def weighted(program: Any, x: Array, at: Visit, **arguments: Array) -> Array:
         value = jnp.exp(at.log_discount) * over_paths(program, parameters, x=at.position, **arguments)
@@ -91,7 +104,7 @@ def summaries(
     """For each point of a group: the mean, largest and mean magnitude of the values, then the pathwise `slopes`."""
 
     def summarise(varied: dict[str, Array]) -> tuple[Array, Array]:
-        values = payoffs(model, noise(), start._replace(parameters=start.parameters | varied), solution)
+        values = payoffs(model, noise(), start._replace(parameters=start.parameters | varied), solution, "x" in slopes)
 
         def point(x: Array) -> tuple[Array, Array]:
             paths = lax.optimization_barrier(values(x))
