@@ -25,6 +25,8 @@ class _Quotients:
     the quotient of second order and the fourth difference. Each row is one column of one point.
     """
 
+    slopes: tuple[str, ...] = ()
+
     def __init__(
         self, pilot: Pilot, values: PointValues, rows: np.ndarray, columns: np.ndarray, steps: np.ndarray
     ) -> None:

@@ -34,6 +34,8 @@ class Quantity(Protocol):
     """`sensitivity`, (points, quantities), is the most that a unit of one path's payoff adds to each quantity."""
 
     sensitivity: np.ndarray
+    # The inputs in which it is a pathwise derivative.
+    slopes: tuple[str, ...]
 
     def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws: ...
 
@@ -65,6 +67,8 @@ class Series:
         # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
         programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
         self._is_rough = any(p.may_jump("x") for p in programs) or any("x" in t.intensity.uses for t in model.terms)
+        # A path's derivative jumps at each kink of the payoff.
+        self._is_rough |= bool(quantity.slopes)
         self.work, self._seconds_per_work = 0.0, 0.0
         self.value = self.error = np.zeros(quantity.sensitivity.shape)
 

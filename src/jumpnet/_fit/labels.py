@@ -17,6 +17,9 @@ from .._paths.simulator import Simulator
 from .design import design, standard_slopes
 from .network import Fitted, Scaling
 
+# How many points are drawn for each that is kept, where the tails are favoured.
+_SURPLUS = 8
+
 
 @pytree
 @dataclass(frozen=True)
@@ -49,14 +52,28 @@ class Labeller:
     def columns(self) -> np.ndarray:
         return slope_columns(self.problem, self.slopes)
 
-    def points(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Groups of points, (count / group, group, .), and their weights."""
-        d, paths = self.problem.dimension, self.certifier.along_paths
+    def _draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         points, weights = self.certifier.region.draw(rng, count, 1.3)
-        if paths:
+        if paths := self.certifier.along_paths:
             # The solution is needed wherever paths from the region go, and the region may be a single point.
             moved = rng.permutation(count)[: round(0.7 * count)]
             points[moved], weights[moved] = paths.visit(rng, len(moved), 1.3)[:2]
+        return points, weights
+
+    def points(
+        self, rng: np.random.Generator, count: int, network: Fitted | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Groups of points, (count / group, group, .), and their weights.
+
+        Where u depends on a few directions, the error gathers in their tails, which plain draws seldom reach. So
+        such a `network` gets the points of a larger draw that it sees as the most remote, and a thinning of the rest.
+        """
+        d, favours_tails = self.problem.dimension, network is not None and not network.layout.banks
+        points, weights = self._draw(rng, count * (_SURPLUS if favours_tails else 1))
+        if network is not None and favours_tails:
+            v = rng.permutation((np.arange(count) + rng.random()) / count)
+            kept = np.argsort(-network.remoteness(points))[(count * v * (1 + (_SURPLUS - 1) * v)).astype(int)]
+            points, weights = points[kept], weights[kept]
         groups = points.reshape(-1, self.group, points.shape[1])
         groups[:, :, 0], groups[:, :, 1 + d :] = groups[:, :1, 0], groups[:, :1, 1 + d :]
         return groups, np.repeat(weights[:: self.group], self.group)
@@ -87,10 +104,26 @@ class Labeller:
         means = means.reshape(len(points), len(steps), 2).transpose(2, 0, 1)
         return (means[..., 1:] - means[..., :1]) / np.where(spreads > 0, 0.2 * spreads, 1)
 
+    def slope_weight(self, rng: np.random.Generator, ladder: Ladder, scaling: Scaling, solution: Any) -> float:
+        """From 0 to 1: less than 1 where gradient labels are, for their size, noisier than the values."""
+        groups, _ = self.points(rng, count := 512)
+        sums = ladder.draw(rng, groups, 2, 2 * self.pilot.simulator.block, solution, self.slopes)
+        points, values = groups.reshape(count, -1), sums.mean.swapaxes(0, 1).reshape(2, count) / scaling.output[1]
+        slopes = np.nan_to_num(sums.slopes.swapaxes(0, 1).reshape(2, count, -1), posinf=0, neginf=0)
+        # As in the loss, they count less near the horizon.
+        damping = scaling.raw(points.T, np)[0][:, None] ** 0.5
+        first, second = (damping * standard_slopes(scaling, points, part, self.columns) for part in slopes)
+        products = (first - second) @ (first - second).T
+        if not (overlap := np.mean(products[~np.eye(count, dtype=bool)] ** 2)) > 0:
+            return 1
+        # This is the noise in one direction. Noise that is spread over many averages out among them.
+        noise = overlap / np.diag(products).mean()
+        return float(np.clip(np.mean((values[0] - values[1]) ** 2) * (first * second).sum(1).mean() / noise, 0, 1))
+
     def rows(
-        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, scaling: Scaling, solution: Any
+        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, network: Fitted, solution: Any
     ) -> np.ndarray:
-        groups, weights = self.points(rng, count)
+        (groups, weights), scaling = self.points(rng, count, network), network.scaling
         sums = ladder.draw(rng, groups, 1, paths, solution, slopes=self.slopes)
         points, values = groups.reshape(count, -1), (sums.mean.ravel() - scaling.output[0]) / scaling.output[1]
         slopes = standard_slopes(scaling, points, sums.slopes.reshape(count, -1), self.columns)

@@ -29,6 +29,8 @@ _STORE = 2**25
 _TIER_STEPS = (14_000, 200_000)
 # The share of a round's labels that is made before its first step, and the progress by which all are made.
 _AHEAD, _DONE = 0.3, 0.85
+# Gradient labels of time-stepped paths are dear, and are given up if they deserve less weight than this.
+_LEAST_SLOPE_WEIGHT = 0.05
 
 
 @dataclass
@@ -54,7 +56,8 @@ class Trainer:
         self._relative = certifier.tolerance.allows(pilot.norm) / (pilot.norm or 1)
         self._guess: Any = guess
         self._round: _Round | None = None
-        self._tier, self._step, self._balance, self._seconds_per_step = 0, 0, 1.0, 0.0
+        self._tier, self._step, self._seconds_per_step = 0, 0, 0.0
+        self._slope_weight = self._balance = 1.0
         self._moments: Any = None
         self._store = np.zeros((0, 0), np.float32)
 
@@ -88,6 +91,7 @@ class Trainer:
         target = max(self.certifier.tolerance.allows(self.certifier.pilot.norm), expected)
         work = steps * self._step_cost * capacity()
         ladder = self.certifier.ladder(self.rng, target, work / 8, self._solution(earlier))
+        self._weigh_slopes(ladder, self._solution(earlier))
         if not self.is_busy:
             self._round = self._plan(steps, ladder, growth is None and reading is not None)
         try:
@@ -97,6 +101,13 @@ class Trainer:
                 raise
             raise Halt("the iteration for the source diverged; the solution may blow up before t = 0") from None
         self.work += work
+
+    def _weigh_slopes(self, ladder: Ladder, solution: Any) -> None:
+        assert self.network is not None
+        if self.labeller.slopes:
+            self._slope_weight = self.labeller.slope_weight(self.rng, ladder, self.network.scaling, solution)
+            if self._round is None and ladder.shares and self._slope_weight < _LEAST_SLOPE_WEIGHT:
+                self.labeller.slopes = ()
 
     def _solution(self, network: Fitted | None) -> Any:
         return self._guess and (network or self._guess)
@@ -126,7 +137,7 @@ class Trainer:
     def _label(self, count: int, ladder: Ladder, solution: Any) -> np.ndarray:
         assert self.network is not None and self._round is not None
         count = max(-(-count // self.labeller.group), 1) * self.labeller.group
-        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network.scaling, solution)
+        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network, solution)
         if self._guess and not np.abs(rows[:, len(self.network.scaling.gain) + 1]).max() < 1e7:
             raise NotFiniteError
         return rows
@@ -151,7 +162,7 @@ class Trainer:
         # A chunk takes a fraction of a second; a semilinear iteration needs many of them in a round.
         chunks = int(np.ceil(max(plan.steps * self._step_cost / 3e8, 40 if self._guess else 4)))
         chunks, allowed = min(chunks, plan.calls), clock.left()
-        calls, batch = -(-plan.calls // chunks), min(-(-plan.rows // chunks), 2**22 // self._store.shape[1])
+        calls, batch = -(-plan.calls // chunks), min(-(-plan.rows // chunks), 2**20 // self._store.shape[1])
         ahead, done = (len(self._store) / plan.rows / 2, 1) if self._guess else (_AHEAD, _DONE)
         if is_new:
             # Compile the step while the first labels are made.
@@ -160,7 +171,7 @@ class Trainer:
             self._keep(self._label(min(batch, len(self._store)), ladder, self._solution(earlier)))
             yield None
         gradients = self._store[: plan.made, len(self.network.scaling.gain) + 3 :]
-        self._balance = 1 / (float((gradients[:4096] ** 2).sum(1).mean()) or 1)
+        self._balance = self._slope_weight / (float((gradients[:4096] ** 2).sum(1).mean()) or 1)
         durations: list[float] = []
         while plan.progress < 1:
             left, stride = clock.left(), min(1 / chunks, 1 - plan.progress)

@@ -130,18 +130,14 @@ class Model:
         return len(self.diffusion.shape) == 1 and "x" in self.diffusion.uses and self._is_separate(self.diffusion)
 
     def _is_separate(self, program: Program) -> bool:
-        return (
-            self.dimension == 1
-            or "x" not in program.uses
-            or (program.shape == self.drift.shape and program.is_elementwise("x"))
-        )
+        is_elementwise = program.shape == self.drift.shape and program.is_elementwise("x")
+        return self.dimension == 1 or "x" not in program.uses or is_elementwise
 
     @property
     def has_separate_paths(self) -> bool:
         """Whether each coordinate's path is a continuous function of its own start, and of no other."""
-        moves, rates = [self.drift, self.diffusion], [self.discount]
-        for term in self.terms:
-            moves, rates = [*moves, term.size], [*rates, term.intensity]
+        moves = [self.drift, self.diffusion, *(term.size for term in self.terms)]
+        rates = [self.discount, *(term.intensity for term in self.terms)]
         is_fixed = not self.has_square_roots and not any("x" in program.uses for program in rates)
         return is_fixed and all(self._is_separate(p) and not p.may_jump("x") for p in moves)
 
@@ -157,16 +153,14 @@ class Model:
     def is_pathwise(self, name: str) -> bool:
         """Whether differentiating each path in x, or in a parameter, gives the derivative of the mean."""
         payoffs = [self.terminal] + ([self.source] if self.source else [])
-        if not self.is_exact and not (name == "x" and self.has_separate_paths):
-            return False
-        if name != "x" and any(name in p.uses for p in (self.correlation, *self.jump_programs)):
-            return False
-        if name != "x" and not all(
-            p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs)
-        ):
-            return False
+        if name == "x":
+            is_smooth = self.has_separate_paths
+        else:
+            is_random = any(name in p.uses for p in (self.correlation, *self.jump_programs))
+            is_continuous = all(p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs))
+            is_smooth = self.is_exact and is_continuous and not is_random
         moves = name == "x" or name in self.drift.uses | self.diffusion.uses
-        return all(p.is_continuous("u") and (not moves or p.is_continuous("x")) for p in payoffs)
+        return is_smooth and all(p.is_continuous("u") and (not moves or p.is_continuous("x")) for p in payoffs)
 
     def growth(self, y: Array) -> Array:
         """What `position` needs of a displacement. It is the costly part, and points may share it."""
