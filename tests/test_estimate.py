@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulas import MERTON_JUMPS, call_problem, merton, option, read, slope
+from scipy import special
 
 import jumpnet as jn
 
@@ -114,6 +115,13 @@ def test_delta_also_where_paths_have_none(text, delta):
     result = jn.estimate(read(text), 0, 100, gradient=True)
     assert abs(result.gradient[0] - delta) <= 1.6 * result.gradient_error[0] + 1e-6
     assert result.gradient_error[0] < 0.02 * delta
+
+
+def test_delta_with_time_steps():
+    problem = jn.Problem(1, 1, lambda x: jnp.maximum(x[0], 0), drift=lambda t, x: -2 * x)
+    result, mean, variance = jn.estimate(problem, 0, 1, tol=3e-3, gradient=True), np.exp(-2), -np.expm1(-4) / 4
+    delta = np.exp(-2) * special.ndtr(mean / variance**0.5)
+    assert abs(result.gradient[0] - delta) <= 1.6 * result.gradient_error[0] < 0.05 * delta
 
 
 def test_gradient_through_an_intensity():

@@ -1,5 +1,6 @@
 """The simulator against closed forms. Everything else trusts it, the certificate included."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -174,7 +175,7 @@ def test_a_jump_that_resets_the_state():
 
 @pytest.mark.parametrize(
     ("drift", "diffusion", "order"),
-    [(lambda t, x: -x, 1.0, 2), (0.0, lambda t, x: x / 2, 1)],
+    [(lambda t, x: -x, 1.0, 2), (lambda t, x: x, lambda t, x: x / 2, 1)],
 )
 def test_the_order_of_the_steps(drift, diffusion, order):
     simulator = Simulator(jn.Problem(1, 1, lambda x: x[0] ** 2, drift=drift, diffusion=diffusion), np.float64)
@@ -186,6 +187,40 @@ def test_the_order_of_the_steps(drift, diffusion, order):
     rate = -np.polyfit(levels, np.log2([abs(difference(run, level)) for level in levels]), 1)[0]
     assert simulator.model.weak_order == order
     assert abs(rate - order) < 0.15, rate
+
+
+def test_levels_of_local_noise_differ_at_first_order():
+    problem = jn.Problem(2, 1, lambda x: jnp.sin(x).prod(), diffusion=lambda t, x: 1 + jnp.tanh(x) / 2, correlation=0.5)
+    simulator, words, levels = Simulator(problem), seeds(np.random.default_rng(0), 1, 1024), np.arange(3, 7)
+
+    def run(level, mirror):
+        return simulator.run(np.array([[[0.0, 1.0, 0.5]]]), words, 64, level=level, mirror=mirror).mean
+
+    rate = -np.polyfit(levels, np.log2([difference(run, level).std() for level in levels]), 1)[0]
+    assert abs(rate - 1) < 0.15, rate
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_pathwise"),
+    [
+        ({"drift": lambda t, x: -x, "diffusion": lambda t, x: 1 + t * jnp.tanh(x)}, True),
+        ({"jumps": [jn.Jump(1, jn.Normal(0, 1, dimension=2), size=lambda t, x, z: z - x / 2, clock="shared")]}, True),
+        ({"drift": lambda t, x: -x[::-1]}, False),
+        ({"diffusion": lambda t, x: 1 + x.mean() ** 2}, False),
+        ({"drift": lambda t, x: -jnp.sign(x)}, False),
+        ({"drift": lambda t, x: -x / jnp.abs(x)}, False),
+        ({"discount": lambda t, x: x[0] ** 2}, False),
+        ({"jumps": [jn.Jump(lambda t, x: x**2, jn.Constant(1), clock="own")]}, False),
+    ],
+)
+def test_stepped_paths_are_differentiated_only_where_that_is_right(terms, is_pathwise):
+    problem = jn.Problem(2, 1, lambda x: jnp.cos(x @ np.array([1, 2])), source=lambda t, x: x.prod(), **terms)
+    simulator = Simulator(problem, np.float64)
+    assert simulator.model.is_pathwise("x") == is_pathwise
+    if is_pathwise:
+        points, words = np.array([0.2, 0.3, -0.4]) + 1e-6 * np.eye(3, k=1)[:, None], np.ones((3, 1, 2), np.uint32)
+        sums = simulator.run(points, words, 64, level=2, slopes=("x",))
+        np.testing.assert_allclose(sums.slopes[2].ravel(), (sums.mean[:2] - sums.mean[2]).ravel() / 1e-6, atol=1e-4)
 
 
 def test_a_floor_on_a_coordinate_whose_noise_does_not_vanish_there_is_no_reflection():
@@ -207,3 +242,9 @@ def test_results_do_not_depend_on_how_the_work_is_cut():
 def test_laws_with_equally_many_fields_do_not_share_a_kernel():
     for law, mean in ((jn.Exponential(4), 0.25), (jn.Constant(4), 4)):
         check(jn.Problem(1, 1, jnp.sum, jumps=[jn.Jump(1, law, compensated=False)]), 0, mean)
+
+
+def test_a_checkpointed_function_is_read_and_random_keys_are_refused():
+    assert Simulator(jn.Problem(1, 1, jax.checkpoint(lambda x: jnp.sin(x[0])))).model.is_pathwise("x")
+    with pytest.raises(jn.InputError, match="equation.terminal: .*random keys"):
+        jn.Problem(2, 1, lambda x: x @ jax.random.normal(jax.random.key(0), (2,)))

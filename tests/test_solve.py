@@ -110,6 +110,13 @@ def test_a_semilinear_source_from_one_point():
     assert np.isnan(solution.gradient(0, 0)).all()
 
 
+def test_a_semilinear_source_with_a_parameter():
+    terms = {"source": lambda t, x, u, a: -a * u, "parameters": {"a": (0, 1)}, "region": jn.Region(jn.Uniform(0, 3))}
+    solution = jn.solve(jn.Problem(1, 1, lambda x: jnp.cos(x[0]), **terms), tol=2e-2)
+    error = true_error(solution, lambda p: np.cos(p[:, 1]) * np.exp((p[:, 0] - 1) * (0.5 + p[:, 2])))
+    assert error <= solution.certificate.relative_bound
+
+
 def test_a_solution_that_blows_up_is_reported():
     problem = jn.Problem(1, 1, 3.0, source=lambda t, x, u: u**2, region=jn.Region(jn.Uniform(0, 1)))
     with pytest.raises(jn.ToleranceError, match="diverged") as caught:

@@ -69,6 +69,30 @@ def visits(
     return time, lambda x: (end(x), middle(x))
 
 
+@jax.custom_jvp
+def _solution_at(solution: Any, points: Array) -> Array:
+    return solution.apply(points)
+
+
+@_solution_at.defjvp
+def _solution_change(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+    values, slopes = _with_slopes(*lax.stop_gradient(primals))
+    return values, (slopes * tangents[1]).sum(1)
+
+
+@jax.custom_batching.custom_vmap
+def _with_slopes(solution: Any, points: Array) -> tuple[Array, Array]:
+    values, pull_back = jax.vjp(solution.apply, points)
+    return values, pull_back(jnp.ones_like(values))[0]
+
+
+@_with_slopes.def_vmap
+def _as_one_batch(size: int, _: Any, solution: Any, points: Array) -> Any:
+    """A block has few points for the network. Kept apart by block, its backward pass is ten times slower on a CPU."""
+    values, slopes = _with_slopes(solution, points.reshape(-1, points.shape[-1]))
+    return (values.reshape(size, -1), slopes.reshape(points.shape)), (True, True)
+
+
 def payoffs(model: Model, noise: Noise, start: Start, solution: Any, has_gradient: bool) -> Callable[[Array], Array]:
     """A function from x, a column, to each path's value. `solution.apply(points)` is the u of a semilinear source."""
     (time, visit), parameters = visits(model, noise, start, True, has_gradient), start.parameters
@@ -92,7 +116,7 @@ def payoffs(model: Model, noise: Noise, start: Start, solution: Any, has_gradien
             return total + start.remaining * weighted(model.source, x, middle, t=time)
         times, middle = jax.tree.map(lambda a: a[..., : noise.paths // _THINNING], (time, middle))
         columns = [times, *(jnp.full_like(times, parameters[name]) for name in model.parameters)]
-        u = solution.apply(jnp.vstack([columns[0], middle.position, *columns[1:]]).T)
+        u = _solution_at(solution, jnp.vstack([columns[0], middle.position, *columns[1:]]).T)
         return total + start.remaining * jnp.tile(weighted(model.source, x, middle, t=times, u=u), _THINNING)
 
     return values
