@@ -2,9 +2,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from formulas import call_problem, merton, option, read
+from scipy import special
 
 import jumpnet as jn
 from jumpnet._estimation.bounds import SquaredError
+from jumpnet._estimation.tilted import TiltedSampler
+from jumpnet._paths.region import RegionSampler
 
 
 @pytest.mark.parametrize("width", [1, 0.01, 1e-4])
@@ -29,6 +32,37 @@ def test_a_callable_with_a_known_error():
     assert certificate.relative_bound == pytest.approx(certificate.absolute_bound / certificate.norm, rel=0.05)
     assert certificate.met
     assert 0.03 < certificate.gradient_error < 0.07
+
+
+@pytest.mark.parametrize("direction", [np.full(12, 12**-0.5), np.array([0, 1, 0])])
+def test_an_error_far_out_in_the_tail_is_seen(direction):
+    problem = jn.Problem(len(direction), 1, lambda x: x.sum() + 1, diffusion=0, region=jn.Region(jn.Normal(0, 1)))
+
+    def network(t, x):
+        assert not problem.domain.outside(np.column_stack([t, x])).any()
+        return x.sum(1) + 1.001 + 10 * (x @ direction > 4.5)
+
+    truth = np.sqrt(0.001**2 + 100 * special.ndtr(-4.5))
+    assert truth <= jn.certify(problem, network, seed=0).absolute_bound <= 2 * truth
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        jn.LogNormal([1, 2, 3], 0.3, 0.5),
+        jn.Normal(1, 2, [[1, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 1]]),
+        jn.Exponential([1, 2, 3]),
+        jn.Uniform(-1, 2),
+        jn.Discrete([[0, 1, 2], [5, 1, 0], [1, 1, 1]], [0.7, 0.1, 0.2]),
+    ],
+)
+def test_tilted_points_have_the_regions_law(law):
+    region, rng = RegionSampler(jn.Problem(3, 1, 0.0, region=jn.Region(law)).domain), np.random.default_rng(0)
+    sampler, moments = TiltedSampler(region, lambda points: points[:, 1:].max(1), rng), []
+    for points, weights in (region.draw(rng, 10**5), sampler.draw(rng, 10**5, 2)):
+        moments.append((points[:, :, None] * points[:, None]).reshape(10**5, -1).T * weights)
+    change = np.subtract(*moments)
+    assert (np.abs(change.mean(1)) <= 4.5 * change.std(1) / 10**2.5).all()
 
 
 def test_met_is_decided_by_the_bound():

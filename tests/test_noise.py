@@ -7,7 +7,7 @@ from scipy import special, stats
 from jumpnet._devices import precision
 from jumpnet._paths.jumps import BLOCKS, poisson
 from jumpnet._paths.model import _window
-from jumpnet._paths.noise import Noise, independent_bits, seeds, sobol
+from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
 from jumpnet._variates import normal
 
 
@@ -38,7 +38,8 @@ def test_no_draw_is_infinite():
 
 
 def test_hashed_bits_are_uniform_and_uncorrelated():
-    values = np.asarray(independent_bits(jnp.array([0, 0], jnp.uint32), 40, 2**16)) / 2**32
+    no_net = Sobol(np.zeros((0, 2**16), np.uint32), np.zeros((0, 0), np.uint32))
+    values = np.asarray(Noise(no_net, 0, jnp.array([0, 0], jnp.uint32), jnp.uint32(0)).take(40)[1]) / 2**32
     assert min(stats.kstest(row, "uniform").pvalue for row in values) > 1e-3 / 40
     neighbours = np.vstack([values[:, 1:], values[:, :-1], np.abs(values[:, 1:] - 0.5)])
     assert np.abs(np.corrcoef(neighbours) - np.eye(120)).max() < 5 / 2**8

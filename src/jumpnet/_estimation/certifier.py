@@ -16,9 +16,8 @@ from .certificate import Certificate
 from .labels import Draw, Ladder, StepBias
 from .pilot import Pilot
 from .semilinear import PathSampler
+from .tilted import TiltedSampler, Values
 from .tolerance import Tolerance
-
-Values = Callable[[np.ndarray], np.ndarray]
 
 _POINTS, _MOST_POINTS, _READING_POINTS = 4096, 65536, 1024
 # The part of a certificate's failure rate that the bound on the step bias spends.
@@ -89,6 +88,7 @@ class Certifier:
         self.pilot, self.region, self.tolerance = pilot, region, tolerance
         self.along_paths = PathSampler(pilot, region) if pilot.simulator.problem.is_semilinear else None
         self._parts = [_Part(pilot, sampler.draw) for sampler in (region, self.along_paths) if sampler]
+        self._tilted: TiltedSampler | None = None
         self._count, self._error, self._network_cost = _POINTS, 0.0, 0.0
         self._speeds: list[float] = []
 
@@ -121,6 +121,10 @@ class Certifier:
         """
         values, solution, cost = network
         self._network_cost = cost
+        if self._tilted is None:
+            # Every network of a run has about the gradients of the first, which are those of u.
+            self._tilted = TiltedSampler(self.region, values, rng)
+            self._parts[0].draw = functools.partial(self._tilted.draw, power=4)
         if self.along_paths:
             self.along_paths.measure_slopes(rng, values, self._error)
         for part in self._parts:

@@ -6,13 +6,12 @@ uniform on (t, T), Gronwall's lemma bounds the error by
     |rho| + RMS[(T - t) D(S) L exp(L+ (S - t)) rho(S, X_S)].
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .pilot import Pilot, rms
+from .tilted import Values
 
 
 class PathSampler:
@@ -33,9 +32,7 @@ class PathSampler:
         points[:, 1 : 1 + d] = x[..., 0]
         return points, power * v ** (power - 1), remaining, points[:, 0] - starts[:, 0], discount[:, 0]
 
-    def measure_slopes(
-        self, rng: np.random.Generator, values: Callable[[np.ndarray], np.ndarray], error: float
-    ) -> None:
+    def measure_slopes(self, rng: np.random.Generator, values: Values, error: float) -> None:
         """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""
         points, simulator = self.visit(rng, 1024, 2)[0], self.pilot.simulator
         assert simulator.model.source is not None

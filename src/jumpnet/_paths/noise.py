@@ -107,10 +107,3 @@ class Noise:
 
     def take(self, size: int, *, lead: bool = True) -> Bits:
         return self.stream(size, 1, lead=lead)(0)
-
-
-def independent_bits(seed: Array, size: int, count: int) -> Array:
-    """Bits of shape (size, count) with no stratification, for points that must be independent."""
-    counter = _mix(_mix(jnp.arange(count, dtype=jnp.uint32) ^ seed[0]) + seed[1])
-    words, counter = lax.optimization_barrier((_words(seed, 0, size), counter))
-    return _mix(counter ^ words[:, None])
