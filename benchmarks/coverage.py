@@ -6,6 +6,7 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
+from jumpnet._estimation.tilted import TiltedSampler
 from jumpnet._paths.region import RegionSampler
 
 from .baseline import desk
@@ -40,6 +41,7 @@ def _mean_reverting(points):
 
 NETWORKS = {
     "paper_clip_10d": (1e-2, lambda p: Paper().clip(p[:, 0], p[:, 1:])),
+    "paper_cosine_10d": (1e-2, lambda p: Paper().cosine(p[:, 0], p[:, 1:])),
     "digital_5d": (2e-2, lambda p: desk(5).geometric(p[:, 0], p[:, 1:], 100, digital=True)),
     "mean_reverting_2d": (2e-2, _mean_reverting),
     "merton_surface": (1e-2, _surface),
@@ -50,9 +52,9 @@ NETWORKS = {
 def certificates(name):
     (tol, exact), problem = NETWORKS[name], jn.load_problem(problem_path(name))
     solution = jn.solve(problem, tol=tol)
-    points, weights = RegionSampler(problem.domain).draw(
-        np.random.default_rng(1), 60_000 * (1 + 4 * ("digital" in name)), 3
-    )
+    rng = np.random.default_rng(1)
+    sampler = TiltedSampler(RegionSampler(problem.domain), solution.network.apply, rng)
+    points, weights = sampler.draw(rng, 60_000 if "clip" in name else 300_000, 3)
     points[:, 0] = np.minimum(points[:, 0], 1 - 1e-14)
     values = exact(points)
     truth = np.sqrt(weights @ (solution.at_points(points, 0, "extrapolate") - values) ** 2 / (weights @ values**2))

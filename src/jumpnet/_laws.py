@@ -36,6 +36,7 @@ class Law:
     """`dimension=1` makes a draw one number. Otherwise lists set its length, which defaults to the problem's."""
 
     name: ClassVar[str]
+    is_bounded: ClassVar[bool] = False
     dimension: int | None = field(default=None, kw_only=True, metadata=STATIC)
 
     def fields(self) -> dict[str, Any]:
@@ -209,7 +210,7 @@ class LogNormal(_Gaussian):
 class Uniform(Law):
     """Uniform on a box."""
 
-    name = "uniform"
+    name, is_bounded = "uniform", True
     low: Any
     high: Any
 
@@ -297,7 +298,7 @@ class DoubleExponential(Law):
 class Constant(Law):
     """One value: jumps of a fixed size, or a region that is a single point."""
 
-    name = "constant"
+    name, is_bounded = "constant", True
     value: Any
 
     def _quantile(self, bits: Array) -> Array:
@@ -322,7 +323,7 @@ class Discrete(Law):
     independently. `prepared` replaces `weights` by the pair of probabilities and their running sums in bits.
     """
 
-    name = "discrete"
+    name, is_bounded = "discrete", True
     values: Any
     weights: Any = None
 

@@ -21,10 +21,10 @@ class PathSampler:
         self.pilot, self.region = pilot, region
         self.largest = self.highest = 0.0
 
-    def visit(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, ...]:
-        """The points, weights that make S uniform, and each path's T - t, S - t and discount."""
-        simulator, d = self.pilot.simulator, self.region.domain.dimension
-        (starts, _), v = self.region.draw(rng, count), 1 - rng.random(count)
+    def visit(self, rng: np.random.Generator, starts: np.ndarray, power: float) -> tuple[np.ndarray, ...]:
+        """A point on a path from each start, weights that make S uniform, and each path's T - t, S - t and discount."""
+        simulator, d, count = self.pilot.simulator, self.region.domain.dimension, len(starts)
+        v = 1 - rng.random(count)
         remaining = simulator.problem.horizon - starts[:, 0]
         points = starts.copy()
         points[:, 0] = np.maximum(simulator.problem.horizon - remaining * v**power, starts[:, 0])
@@ -34,7 +34,7 @@ class PathSampler:
 
     def measure_slopes(self, rng: np.random.Generator, values: Values, error: float) -> None:
         """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""
-        points, simulator = self.visit(rng, 1024, 2)[0], self.pilot.simulator
+        points, simulator = self.visit(rng, self.region.draw(rng, 1024)[0], 2)[0], self.pilot.simulator
         assert simulator.model.source is not None
         u = values(points)
         offsets = np.linspace(-1, 1, 9) * max(10 * error, 0.1 * rms(u))
@@ -52,7 +52,7 @@ class PathSampler:
 
     def draw(self, rng: np.random.Generator, count: int, power: float = 4) -> tuple[np.ndarray, np.ndarray]:
         """Points whose weights turn a mean squared residual into the square of the second term."""
-        points, weights, remaining, elapsed, discount = self.visit(rng, count, power)
+        points, weights, remaining, elapsed, discount = self.visit(rng, self.region.draw(rng, count)[0], power)
         with np.errstate(over="ignore"):
             return points, weights * (remaining * discount * self.largest * np.exp(self.highest * elapsed)) ** 2
 

@@ -44,13 +44,18 @@ class TiltedSampler:
         return np.subtract(heights[:d], heights[d])
 
     def draw(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, np.ndarray]:
-        """As `RegionSampler.draw`. A point so far out that a solution would refuse it is not used."""
-        (plain, weights), domain = self._region.draw(rng, count, power), self._region.domain
-        points, d = plain.copy(), domain.dimension
-        for rows in (slice(first, first + self._height) for first in range(0, count, self._height)):
-            scores, factors = self._scores(rng, len(points[rows]), d)
-            points[rows, 1 : 1 + d], weights[rows] = self._region.at_scores(scores), weights[rows] * factors
-        outside = domain.outside(points)
+        """As `RegionSampler.draw`."""
+        plain, weights = self._region.draw(rng, count, power)
+        points, factors = self.moved(rng, plain)
+        return points, weights * factors
+
+    def moved(self, rng: np.random.Generator, plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The points with a new x each, and their weights. An x that a solution would refuse gets none."""
+        points, weights, d = plain.copy(), np.empty(len(plain)), self._region.domain.dimension
+        for rows in (slice(first, first + self._height) for first in range(0, len(plain), self._height)):
+            scores, weights[rows] = self._scores(rng, len(points[rows]), d)
+            points[rows, 1 : 1 + d] = self._region.at_scores(scores)
+        outside = self._region.domain.outside(points)
         points[outside], weights[outside] = plain[outside], 0
         return points, weights
 

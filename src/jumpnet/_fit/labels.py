@@ -1,5 +1,6 @@
 """Training data: fresh points with their labels, as rows for the compiled step."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +11,13 @@ from .._devices import capacity
 from .._estimation.certifier import Certifier
 from .._estimation.labels import Ladder
 from .._estimation.pilot import Pilot, pathwise_inputs, slope_columns
+from .._estimation.tilted import TiltedSampler
 from .._evaluation import evaluate
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .._paths.simulator import Simulator
 from .design import design, standard_slopes
 from .network import Fitted, Scaling
-
-# How many points are drawn for each that is kept, where the tails are favoured.
-_SURPLUS = 8
 
 
 @pytree
@@ -44,6 +43,7 @@ class Labeller:
     def __init__(self, pilot: Pilot, certifier: Certifier, rng: np.random.Generator, guess: FirstGuess | None) -> None:
         self.pilot, self.certifier, self.problem = pilot, certifier, pilot.simulator.problem
         self.group = 1 if pilot.is_stepped or certifier.along_paths else 4
+        self._tilted: TiltedSampler | None = None
         groups, _ = self.points(rng, 256)
         lengths = groups[..., 1:].std((0, 1))
         self.slopes = pathwise_inputs(pilot, groups, lengths, rng, guess) if lengths.any() else ()
@@ -52,35 +52,32 @@ class Labeller:
     def columns(self) -> np.ndarray:
         return slope_columns(self.problem, self.slopes)
 
-    def _draw(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        points, weights = self.certifier.region.draw(rng, count, 1.3)
+    def favour_tails(self, rng: np.random.Generator, network: Fitted) -> None:
+        """From now on, draw more of the remote points, where a network that has seen few goes far wrong."""
+        law = self.problem.domain.law
+        if law and not law.is_bounded:
+            self._tilted = TiltedSampler(self.certifier.region, functools.partial(evaluate, network, once=True), rng)
+
+    def points(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Groups of points, (count / group, group, .), and their weights."""
+        d, (points, weights) = self.problem.dimension, self.certifier.region.draw(rng, count, 1.3)
+        leaders = np.arange(count) // self.group * self.group
+        points[:, 0], points[:, 1 + d :], weights = points[leaders, 0], points[leaders, 1 + d :], weights[leaders]
+        if self._tilted:
+            # At their true weights the optimiser would hardly notice them.
+            points, factors = self._tilted.moved(rng, points)
+            weights *= factors**0.5
         if paths := self.certifier.along_paths:
             # The solution is needed wherever paths from the region go, and the region may be a single point.
             moved = rng.permutation(count)[: round(0.7 * count)]
-            points[moved], weights[moved] = paths.visit(rng, len(moved), 1.3)[:2]
-        return points, weights
-
-    def points(
-        self, rng: np.random.Generator, count: int, network: Fitted | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Groups of points, (count / group, group, .), and their weights.
-
-        Where u depends on a few directions, the error gathers in their tails, which plain draws seldom reach. So
-        such a `network` gets the points of a larger draw that it sees as the most remote, and a thinning of the rest.
-        """
-        d, favours_tails = self.problem.dimension, network is not None and not network.layout.banks
-        points, weights = self._draw(rng, count * (_SURPLUS if favours_tails else 1))
-        if network is not None and favours_tails:
-            v = rng.permutation((np.arange(count) + rng.random()) / count)
-            kept = np.argsort(-network.remoteness(points))[(count * v * (1 + (_SURPLUS - 1) * v)).astype(int)]
-            points, weights = points[kept], weights[kept]
-        groups = points.reshape(-1, self.group, points.shape[1])
-        groups[:, :, 0], groups[:, :, 1 + d :] = groups[:, :1, 0], groups[:, :1, 1 + d :]
-        return groups, np.repeat(weights[:: self.group], self.group)
+            points[moved], factors = paths.visit(rng, points[moved], 1.3)[:2]
+            weights[moved] *= factors
+        return points.reshape(-1, self.group, points.shape[1]), weights
 
     def new_network(self, rng: np.random.Generator, tier: int, solution: Any, earlier: Fitted | None) -> Fitted:
         """Designed from pathwise gradients; failing those, from quotients or, if too dear, an earlier network."""
-        simulator, d = self.pilot.simulator, self.problem.dimension
+        # The scaling must be that of the region itself.
+        simulator, d, self._tilted = self.pilot.simulator, self.problem.dimension, None
         groups, _ = self.points(rng, 4096 if d <= 1000 else 1024)
         points, few = groups.reshape(-1, groups.shape[2]), groups[: 512 // self.group]
         words, options = seeds(rng, len(few), 2), {"level": self.pilot.level, "solution": solution}
@@ -121,9 +118,9 @@ class Labeller:
         return float(np.clip(np.mean((values[0] - values[1]) ** 2) * (first * second).sum(1).mean() / noise, 0, 1))
 
     def rows(
-        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, network: Fitted, solution: Any
+        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, scaling: Scaling, solution: Any
     ) -> np.ndarray:
-        (groups, weights), scaling = self.points(rng, count, network), network.scaling
+        groups, weights = self.points(rng, count)
         sums = ladder.draw(rng, groups, 1, paths, solution, slopes=self.slopes)
         points, values = groups.reshape(count, -1), (sums.mean.ravel() - scaling.output[0]) / scaling.output[1]
         slopes = standard_slopes(scaling, points, sums.slopes.reshape(count, -1), self.columns)

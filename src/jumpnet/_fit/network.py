@@ -154,12 +154,6 @@ class Fitted:
         value = forward(self.layout, self.weights, self.scaling.inputs(points.T, xp), xp)
         return self.scaling.output[0] + self.scaling.output[1] * value.astype(points.dtype)
 
-    def remoteness(self, points: np.ndarray) -> np.ndarray:
-        """How far x is from the region's centre, as the first layer sees it through the projections."""
-        x = self.scaling.inputs(points.T, np)[3 : 3 + self.layout.dimension]
-        layer = np.linalg.qr(self.weights["first"][2 : 2 + self.layout.rank].T, "r")
-        return ((layer @ self.weights["projection"].T @ x) ** 2).sum(0)
-
     @property
     def size(self) -> int:
         return sum(int(np.count_nonzero(matrix)) for matrix in self.weights.values())

@@ -87,11 +87,13 @@ class Trainer:
         if earlier is None or (tier > self._tier and not self.is_busy):
             self.network, self._tier = self.labeller.new_network(self.rng, tier, self._solution(earlier), earlier), tier
             self._moments, self._step = {name: soap.start(w) for name, w in self.network.weights.items()}, 0
+        assert self.network is not None
         expected = 0 if reading is None or self._round is None else reading.error * (self._round.steps / steps) ** 0.5
         target = max(self.certifier.tolerance.allows(self.certifier.pilot.norm), expected)
         work = steps * self._step_cost * capacity()
         ladder = self.certifier.ladder(self.rng, target, work / 8, self._solution(earlier))
         self._weigh_slopes(ladder, self._solution(earlier))
+        self.labeller.favour_tails(self.rng, self.network)
         if not self.is_busy:
             self._round = self._plan(steps, ladder, growth is None and reading is not None)
         try:
@@ -137,7 +139,7 @@ class Trainer:
     def _label(self, count: int, ladder: Ladder, solution: Any) -> np.ndarray:
         assert self.network is not None and self._round is not None
         count = max(-(-count // self.labeller.group), 1) * self.labeller.group
-        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network, solution)
+        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network.scaling, solution)
         if self._guess and not np.abs(rows[:, len(self.network.scaling.gain) + 1]).max() < 1e7:
             raise NotFiniteError
         return rows
@@ -162,7 +164,7 @@ class Trainer:
         # A chunk takes a fraction of a second; a semilinear iteration needs many of them in a round.
         chunks = int(np.ceil(max(plan.steps * self._step_cost / 3e8, 40 if self._guess else 4)))
         chunks, allowed = min(chunks, plan.calls), clock.left()
-        calls, batch = -(-plan.calls // chunks), min(-(-plan.rows // chunks), 2**20 // self._store.shape[1])
+        calls, batch = -(-plan.calls // chunks), min(-(-plan.rows // chunks), 2**21 // self._store.shape[1])
         ahead, done = (len(self._store) / plan.rows / 2, 1) if self._guess else (_AHEAD, _DONE)
         if is_new:
             # Compile the step while the first labels are made.
