@@ -26,6 +26,8 @@ def margin(samples: np.ndarray, share: float, count: int | None = None) -> float
 class SquaredError:
     """With R replicates of mean y and variance s^2, (value - y)^2 - s^2 / R is unbiased for (value - u)^2."""
 
+    # What is not finite shows in the bound.
+    @np.errstate(all="ignore")
     def __init__(self, values: Any, labels: np.ndarray, weights: np.ndarray) -> None:
         mean, self.variances = labels.mean(1), weights * labels.var(1, ddof=1) / labels.shape[1]
         self.errors = weights * (values - mean) ** 2 - self.variances
