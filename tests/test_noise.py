@@ -5,8 +5,8 @@ import pytest
 from scipy import special, stats
 
 from jumpnet._devices import precision
+from jumpnet._paths.building import _window
 from jumpnet._paths.jumps import BLOCKS, poisson
-from jumpnet._paths.model import _window
 from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
 from jumpnet._variates import normal
 

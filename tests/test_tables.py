@@ -122,6 +122,7 @@ MATRIX = [[1, 0.25, 0.5], [0.25, 1, 0], [0.5, 0, 1]]
         "Correlations\n\n,A,B,C\nA,1,0.25,0.5\nB,0.25,1,0\nC,0.5,0,1\n",
         ",0,1,2\n0,1,0.25,0.5\n1,0.25,1,0\n2,0.5,0,1\n",
         "name,c,a,b\nB,0,0.25,1\nA,0.5,1,0.25\nC,1,0.5,0\n",
+        "C,note,A,name,B\n0.5,checked,1,A,0.25\n1,,0.5,C,0\n0,new,0.25,B,1\n",
         "B,A,C\n1,0.25,0\n0.25,1,0.5\n0,0.5,1\n",
     ],
 )
@@ -147,6 +148,8 @@ def test_claims(saved, text):
         ("claim\n(100)\n200\n", r"'\(100\)' is not"),
         ("A,B\nTBD,TBD\n1,2\n", "'TBD' is not"),
         ("claim\n1200 euros\n200\n", "header or a broken number"),
+        ("claim\nabout 12.5\n200\n", "header or a broken number"),
+        ("id,amount\n1,1200 euros\n2,30 euros\n", "'1200 euros' is not"),
         ("1200,50\n340,05\n", "decimal commas"),
         ("N/A\n3\n4\n", "'N/A' is not"),
         ("amount\n1,5\n22,5\n", "decimal commas"),

@@ -75,8 +75,7 @@ class Problem:
     file: Source | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.dimension, numbers.Integral) or not 1 <= self.dimension <= _limits.DIMENSION:
-            raise InputError(f"dimension: must be a whole number from 1 to {_limits.DIMENSION:,}, not {self.dimension}")
+        check_dimension(self.dimension)
         if not isinstance(self.horizon, numbers.Real) or not 0 < self.horizon < np.inf:
             raise InputError(f"horizon: must be a positive number, not {self.horizon}")
         if not isinstance(self.jumps, Sequence) or not all(isinstance(jump, Jump) for jump in self.jumps):
@@ -195,6 +194,10 @@ class Problem:
             raise InputError(f"dimension: must be from 1 to {_limits.DIMENSION:,}, not {length}")
         return law.resolved(d if length is None or length == -1 else length)
 
+    def size(self, index: int) -> Any:
+        """A jump term's size, which by default is its mark."""
+        return (lambda t, x, z: z) if self.jumps[index].size is None else self.jumps[index].size
+
     def mark_shape(self, index: int) -> tuple[int, ...]:
         length = self.marks(index, **self.parameter_samples[0]).dimension or 1
         is_vector = length > 1 or (self.dimension == 1 and self.jumps[index].marks.dimension is None)
@@ -251,8 +254,12 @@ class Problem:
             for values in self.parameter_samples:
                 _evaluated(self.marks(index, **values), _finite).check()
         with about("size"):
-            size = (lambda t, x, z: z) if jump.size is None else jump.size
-            self._checked(size, "txz", [(), (d,)], f"one number or {d} of them", self.mark_shape(index))
+            self._checked(self.size(index), "txz", [(), (d,)], f"one number or {d} of them", self.mark_shape(index))
+
+
+def check_dimension(dimension: Any) -> None:
+    if not isinstance(dimension, numbers.Integral) or not 1 <= int(dimension) <= _limits.DIMENSION:
+        raise InputError(f"dimension: must be a whole number from 1 to {_limits.DIMENSION:,}, not {dimension}")
 
 
 def coordinate_names(dimension: int, names: Sequence[str] | None) -> tuple[str, ...]:

@@ -52,17 +52,12 @@ class Assembler:
         # An error in the state counts by how much the payoffs move with it.
         directions = np.stack([np.ones(len(end)), rng.choice([-1.0, 1.0], len(end))])[..., None] / len(end) ** 0.5
         step = 0.01 * (end.std(1).mean() or 1)
-        slope = (
-            sum(
-                span
-                * max(
-                    rms(np.nan_to_num(at_each(p, **at | {"x": at["x"] + step * v}) - at_each(p, **at)))
-                    for v in directions
-                )
-                for p, span, at in payoffs
-            )
-            / step
-        )
+
+        def change(program: Any, at: dict[str, np.ndarray], direction: np.ndarray) -> float:
+            moved = at | {"x": at["x"] + step * direction}
+            return rms(np.nan_to_num(at_each(program, **moved) - at_each(program, **at)))
+
+        slope = sum(span * max(change(program, at, v) for v in directions) for program, span, at in payoffs) / step
         self._state_accuracy, self._accuracy = accuracy / (slope or accuracy), accuracy
         if self.has_steps:
             self._add_moves(rng, middle, times)
@@ -133,10 +128,8 @@ class Assembler:
         parts["total_drift"] = _interpolant(grid[::64], ahead[:, ::64].T)
         arrays = {"shock": frozen.shocks[0], "source_drift": -parts["total_drift"].columns(times[None]), "jumps": {}}
         for index, (term, jumps) in enumerate(zip(model.terms, frozen.jumps, strict=True)):
-            when, is_real = (
-                self.start + self.span * jumps.times,
-                np.arange(len(jumps.times))[:, None, None] < jumps.counts,
-            )
+            when = self.start + self.span * jumps.times
+            is_real = np.arange(len(jumps.times))[:, None, None] < jumps.counts
             moves = np.array([at_each(term.size, t=t[0], z=z) for t, z in zip(when, jumps.marks, strict=True)])
             for clock in range(1, term.clocks if "t" in term.size.uses else 0):
                 moves[:, clock] = [
@@ -155,11 +148,8 @@ class Assembler:
         shares = np.vstack([frozen.gate_times, *real])
         order = np.argsort(shares, 0)[: (shares < 2).sum(0).max()]
         shares = shares[order, everyone]
-        times, is_cell, cell = (
-            self.start + self.span * np.minimum(shares, 1),
-            order < cells,
-            np.minimum(order, cells - 1),
-        )
+        times = self.start + self.span * np.minimum(shares, 1)
+        is_cell, cell = order < cells, np.minimum(order, cells - 1)
         length, reach, first = (is_cell * self.span / cells)[:, None], is_cell[:, None], cells
         moves = {"drift": {"fixed": self.data["drift"].fixed(times), "weight": length}}
 

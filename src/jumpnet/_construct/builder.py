@@ -10,9 +10,9 @@ from .._devices import Clock, power_of_two
 from .._errors import Halt, InputError
 from .._estimation.certifier import Certifier, Reading
 from .._estimation.pilot import rms
+from .._paths.bridge import MAX_LEVEL
 from .._paths.frozen import BLOCK
 from .._paths.noise import seeds
-from .._paths.stepped import MAX_LEVEL
 from .assembly import Assembler
 from .network import Constructed
 

@@ -83,10 +83,8 @@ def _batch(
         quantity.slopes, quantity.sensitivity = pathwise, 1 / lengths[:, columns]
         series = refined(quantity, targets[:, columns])
         results[:, :, columns] = series.value, series.error
-    (row, column), bump = (
-        np.nonzero(np.isnan(results[0])),
-        np.clip(3 * (allowed / (pilot.norm or 1)) ** 0.5, 0.03, 0.25),
-    )
+    row, column = np.nonzero(np.isnan(results[0]))
+    bump = np.clip(3 * (allowed / (pilot.norm or 1)) ** 0.5, 0.03, 0.25)
     for shortening in range(_SHORTENINGS + 1):
         if len(row):
             target, steps = targets[row, column], bump * 0.25**shortening * lengths[row, column]

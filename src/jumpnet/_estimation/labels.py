@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._devices import power_of_two
+from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.simulator import Simulator, Sums
-from .._paths.stepped import MAX_LEVEL
 from .bounds import REPLICATES, SquaredError
 from .pilot import Pilot
 

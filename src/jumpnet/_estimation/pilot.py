@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from .._errors import InputError
+from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.simulator import NotFiniteError, Simulator
-from .._paths.stepped import MAX_LEVEL
 from .._problem import Problem
 from .tails import refuse_infinite_variance
 from .tolerance import Tolerance

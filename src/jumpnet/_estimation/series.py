@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._devices import Clock
-from .._paths.stepped import MAX_LEVEL
+from .._paths.bridge import MAX_LEVEL
 from .labels import DIFFERENCE_COST, HALF_ORDER, difference
 from .pilot import Pilot
 
@@ -184,12 +184,10 @@ class Series:
         top = self._top[rows]
         # The bound on the bias carries the noise of the top levels several times over. One level up, that noise
         # is smaller, so it pays to climb while the new level is cheap beside the work already done.
-        is_cheap = (widths[top, rows, columns] ** 2 * costs[top, np.arange(len(rows))]) < 0.6 * (
-            widths[top - 1, rows, columns] ** 2 * costs[top - 1, np.arange(len(rows))]
-        )
-        has_room = costs[top, np.arange(len(rows))] > 16 * self.pilot.simulator.block * np.array(
-            [self._cost(j) for j in top]
-        )
+        each = np.arange(len(rows))
+        prices = widths[:, rows, columns] ** 2 * costs
+        is_cheap = prices[top, each] < 0.6 * prices[top - 1, each]
+        has_room = costs[top, each] > 16 * self.pilot.simulator.block * np.array([self._cost(j) for j in top])
         climbs = (is_biased | (is_cheap & has_room & (not self._is_rough))) & (self.pilot.level + top < MAX_LEVEL)
         return np.where(climbs, top + 1, (gains / costs).argmax(0))
 

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
-from .._paths.stepped import MAX_LEVEL
 from .pilot import Pilot
 from .series import REPLICATES, Draws
 

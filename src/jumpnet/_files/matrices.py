@@ -1,5 +1,6 @@
 """Files of numbers that a problem names: correlations, vectors, scenarios and claims."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,17 +16,21 @@ _BROKEN = (
     r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|tb[acd]|missing|[-?]+|=.+"
     r"|\(?[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
 )
+# A number with a unit. Past the first column, such text is more likely the data than a label.
+_AMOUNT = r"(?i)^[^\d]{0,4}\d[\d.,' ]*[^\d]*$"
 _INDEX = "__index_level_0__"
 
 
 def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     """A matrix, without its title and labels. Rows or columns that are labelled with `names` are put in their order."""
     frame = read_parquet(path)
-    numbers, rows, columns = _labelled(path) if frame is None else _typed(path, frame)
+    numbers, texts, columns = _labelled(path) if frame is None else _typed(path, frame)
     if not 0 < numbers.size <= _limits.ARRAY_SIZE:
         raise InputError(f"{path} must hold from 1 to {_limits.ARRAY_SIZE:,} numbers, not {numbers.size:,}")
-    rows, columns, wanted = ([label.strip().lower() for label in labels] for labels in (rows, columns, names))
-    for label in {"total", "totals", "sum", "grand total"}.intersection([*rows, *columns]).difference(wanted):
+    *texts, columns, wanted = ([label.strip().lower() for label in labels] for labels in (*texts, columns, names))
+    # Of several columns of text, the rows are named by the one that has the most names of coordinates or columns.
+    rows = max(texts, key=lambda labels: len({*wanted, *columns}.intersection(labels)), default=[])
+    for label in set(columns).union(*texts) & {"total", "totals", "sum", "grand total"} - set(wanted):
         raise InputError(f"in {path}, the row or column '{label}' would be read as data; remove it")
     if len(set(columns)) == len(columns) and sorted(rows) == sorted(columns):
         numbers, rows = (numbers[[rows.index(label) for label in columns]], columns) if rows else (numbers, rows)
@@ -42,22 +47,26 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     return numbers
 
 
-def _typed(path: str | Path, frame: pl.DataFrame) -> tuple[np.ndarray, list[str], list[str]]:
-    """The same as `_labelled`, for Parquet. One column may hold labels, besides the index that pandas saves."""
+def _typed(path: str | Path, frame: pl.DataFrame) -> tuple[np.ndarray, list[list[str]], list[str]]:
+    """The same as `_labelled`, for Parquet."""
 
     def is_labels(column: pl.Series) -> bool:
         if not is_text(column):
             return column.dtype in (pl.Date, pl.Datetime)
-        return column.name == _INDEX or column.cast(pl.String).cast(pl.Float64, strict=False).is_null().all()
+        text, is_first = column.cast(pl.String), column.name == frame.columns[0]
+        is_data = (
+            text.cast(pl.Float64, strict=False).is_not_null().any() if is_first else text.str.contains(_AMOUNT).any()
+        )
+        return column.name == _INDEX or not is_data
 
-    labels = [column for column in frame if is_labels(column)][:1]
+    labels = [column for column in frame if is_labels(column)]
     cells = frame.drop({_INDEX, *(column.name for column in labels)}, strict=False)
     numbers, _ = to_numbers(cells, ",", lambda row, column: f"{path}, row {row + 1}, column {cells.columns[column]}")
-    return numbers, [str(cell) for column in labels for cell in column], cells.columns
+    return numbers, [list(map(str, column)) for column in labels], cells.columns
 
 
-def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
-    """The numbers, the row labels and the column labels."""
+def _labelled(path: str | Path) -> tuple[np.ndarray, list[list[str]], list[str]]:
+    """The numbers, each column of text, and the headers of the numbers."""
     cells, lines, separator, _ = read_grid(path)
     filled = cells.select(pl.all().fill_null("").str.strip_chars() != "").to_numpy()
     used = np.flatnonzero(filled.any(0))
@@ -82,23 +91,24 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[str], list[str]]:
             f"the first line of {path}, {separator.join(first[:3])}..., may be a header or data; name the columns"
         )
     header = [cell or "" for cell in cells.row(top - 1)] if top else []
-    if width == 1 and header and header[0].strip()[:1].isdigit():
-        raise InputError(f"{header[0]!r:.40} in {path} may be a header or a broken number; start headers with a letter")
+    if width == 1 and header and re.search(r"^\s*\d|\d[.,]\d+\s*$", header[0]):
+        raise InputError(f"{header[0]!r:.40} in {path} may be a header or a broken number; name the column in words")
     if separator == "," and width == 2 and _may_be_one_column(cells[top:], header):
         raise InputError(f"{path} may be one column with decimal commas, or two columns; use decimal points")
-    is_indexed = bool(header) and not header[0].strip() and all(header[1:])
-    left = int(
-        width > 1
-        and (is_indexed or (filled[top:, 0].all() and not is_number[top:, 0].any() and is_label[top:, 0].any()))
-    )
+    is_words = ~is_number[top:].any(0) & is_label[top:].any(0)
+    is_words[1:] &= ~cells[top:].select(pl.all().str.contains(_AMOUNT).any()).to_numpy()[0, 1:]
+    # An index, as pandas writes it, shows by the empty cell above it.
+    is_words[0] |= width > 1 and bool(header) and not header[0].strip() and all(header[1:])
+    data, words = np.flatnonzero(~is_words).tolist(), np.flatnonzero(is_words).tolist()
 
     def place(row: int, column: int) -> str:
-        return f"{path}, row {row + 1} (line {lines[top + row]}), column {used[0] + left + column + 1}"
+        return f"{path}, row {row + 1} (line {lines[top + row]}), column {used[0] + data[column] + 1}"
 
-    numbers, _ = to_numbers(cells[top:, left:], separator, place)
+    numbers, _ = to_numbers(cells[top:, data], separator, place)
     # A header may leave out the cell above the row labels.
-    columns = header[:-1] if left and header and not header[-1] else header[left:]
-    return numbers, cells[top:, 0].fill_null("").to_list() if left else [], columns if all(columns) else []
+    header = ["", *header[:-1]] if words == [0] and header and not header[-1] else header
+    columns = [header[column] for column in data if header]
+    return numbers, [cells[top:, column].fill_null("").to_list() for column in words], columns if all(columns) else []
 
 
 def _may_be_one_column(cells: pl.DataFrame, header: list[str]) -> bool:

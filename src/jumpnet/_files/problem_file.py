@@ -1,62 +1,21 @@
-"""Problem files: TOML, checked against a schema, into a `Problem`."""
+"""From a problem file's values and expressions to a `Problem`."""
 
 import dataclasses
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pydantic
 
 from .. import _limits
 from .._errors import InputError, about, suggestion
 from .._expressions import Expression, stack
 from .._laws import LAWS, Law
-from .._problem import RESERVED, Jump, Problem, Source, check_names, coordinate_names
+from .._problem import RESERVED, Jump, Problem, Source, check_dimension, check_names, coordinate_names
 from .._region import Region
 from .disk import read_text
+from .schema import File, JumpTable, validated
 
-
-class _Table(pydantic.BaseModel, extra="forbid", strict=True):
-    pass
-
-
-class _Jump(_Table):
-    intensity: Any
-    marks: dict[str, Any]
-    clock: str | None = None
-    size: Any = None
-    compensated: bool = True
-
-
-class _Process(_Table):
-    kind: Any = "additive"
-    drift: Any = 0
-    diffusion: Any = None
-    correlation: Any = None
-    floor: dict[str, Any] = {}
-    jumps: list[_Jump] = []
-
-
-class _Equation(_Table):
-    terminal: Any
-    source: Any = 0
-    discount: Any = 0
-
-
-class _File(_Table):
-    dimension: Any
-    horizon: Any
-    names: list[str] | None = None
-    parameters: dict[str, Any] = {}
-    definitions: dict[str, Any] = {}
-    process: _Process = _Process()
-    equation: _Equation
-    region: dict[str, Any] | None = None
-
-
-_SECTIONS: dict[str, type[_Table]] = {"": _File, "process": _Process, "jumps": _Jump, "equation": _Equation}
 Lookup = Callable[[str], Any]
 Read = Callable[[str, Sequence[str]], np.ndarray]
 
@@ -74,31 +33,9 @@ def load_problem(path: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 
 def parse_problem(text: str, overrides: Mapping[str, Any] | None, read: Read) -> Problem:
-    try:
-        file = _File.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"the problem file is not valid TOML: {error}") from None
-    except pydantic.ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the more useful message.
-        raise InputError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+    file = validated(text)
     texts = {k: v if isinstance(v, str) else repr(np.asarray(v).tolist()) for k, v in (overrides or {}).items()}
     return _Reader(file, Source(text, {}, texts), read).problem()
-
-
-def _explain(error: Any) -> str:
-    *path, last = error["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
-    if error["type"] == "extra_forbidden":
-        section = _SECTIONS[next((part for part in reversed(path) if isinstance(part, str)), "")]
-        homes = [name for name, table in _SECTIONS.items() if last in table.model_fields]
-        place = homes and {"": "above the first section", "jumps": "in [[process.jumps]]"}.get(
-            homes[0], f"in [{homes[0]}]"
-        )
-        return f"{key}: unknown key" + (f"; it belongs {place}" if homes else suggestion(last, section.model_fields))
-    if key == "process.jumps":
-        return f"{key}: each term starts with [[process.jumps]], in double brackets"
-    causes = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
-    return f"{key}: {causes.get(error['type'], error['msg'].replace('Input should', 'must'))}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +48,7 @@ class _Value:
 
 
 class _Reader:
-    def __init__(self, file: _File, source: Source, read: Read) -> None:
+    def __init__(self, file: File, source: Source, read: Read) -> None:
         self.file, self.source, self.read = file, source, read
         self.constants: dict[str, Any] = {"pi": np.float64(np.pi)}
         self.definitions: dict[str, _Value] = {}
@@ -124,8 +61,7 @@ class _Reader:
             options = [*file.definitions, *file.parameters]
             raise InputError(f"cannot set '{name}': it is no definition or parameter{suggestion(name, options)}")
         dimension = self._number("dimension", file.dimension)
-        if not dimension.is_integer() or not 1 <= dimension <= _limits.DIMENSION:
-            raise InputError(f"dimension: must be a whole number from 1 to {_limits.DIMENSION:,}, not {dimension:g}")
+        check_dimension(int(dimension) if dimension.is_integer() else dimension)
         horizon, names = self._number("horizon", file.horizon), coordinate_names(int(dimension), file.names)
         self.constants |= {"d": np.float64(dimension), "T": np.float64(horizon)}
         self.known |= {"d", "T"}
@@ -252,7 +188,7 @@ class _Reader:
         values = {field: convert(f"{key}.{field}", raw) for field, raw in table.items()}
         return LAWS[name](**values, dimension=None if dimension is None else int(dimension))
 
-    def _jump(self, key: str, jump: _Jump) -> Jump:
+    def _jump(self, key: str, jump: JumpTable) -> Jump:
         return Jump(
             self._function(f"{key}.intensity", jump.intensity, "tx"),
             self._law(f"{key}.marks", dict(jump.marks), lambda key, raw: self._function(key, raw, "")),

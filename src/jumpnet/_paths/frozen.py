@@ -9,10 +9,10 @@ from jax import Array, lax
 
 from .._devices import kernel, precision
 from .._variates import correlate, uniform
+from .bridge import brownian_bridge
 from .jumps import BLOCKS
 from .model import Model, over_paths
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
-from .stepped import brownian_bridge
 
 BLOCK = 64
 _LEADS, _JUMP_DRAWS = 64, 4
@@ -41,18 +41,15 @@ def _draw(
     model: Model, table: Sobol, seed: Array, blocks: Array, span: Array, level: int, slots: tuple[int, ...]
 ) -> Frozen:
     def block(number: Array) -> Frozen:
-        noise, cells = (
-            Noise(table, min(_LEADS, len(table.block)), seed, number),
-            jnp.arange(1 << level, dtype=jnp.int32),
-        )
+        noise = Noise(table, min(_LEADS, len(table.block)), seed, number)
+        cells = jnp.arange(1 << level, dtype=jnp.int32)
         bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1, min(1 << level, 4))
         source_time = uniform(noise.take(1)[0])
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
             increments, stack = bridge(0, number, stack)
-            return stack, model.shock(
-                over_paths(model.diffusion, {}), correlate(model.correlation(), increments * span**0.5)
-            )
+            increments = correlate(model.correlation(), increments * span**0.5)
+            return stack, model.shock(over_paths(model.diffusion, {}), increments)
 
         jumps = []
         for term, count in zip(model.terms, slots, strict=True):

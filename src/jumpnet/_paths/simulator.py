@@ -12,10 +12,11 @@ from .._devices import Resident, kernel, lane_count, on_cpu, power_of_two, run_e
 from .._errors import InputError
 from .._problem import Problem
 from .._tracing import Program
-from . import exact, stepped
+from . import bridge, exact, stepped
+from .building import build
 from .diagnosis import diagnose
 from .jumps import BLOCKS
-from .model import Model, build
+from .model import Model
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
 from .value import Start, summaries, visits
 
@@ -35,7 +36,7 @@ class NotFiniteError(InputError):
 
 def _dimensions(model: Model) -> tuple[int, int]:
     """How many Sobol dimensions to keep for lead rows, and how many in all."""
-    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (stepped.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
+    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (bridge.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
     leads = 2 + path_draws + 2 * jump_draws * sum(term.clocks == 1 for term in model.terms)
     bulk = model.drivers * path_draws + 2 * jump_draws * model.dimension * len(model.terms)
     first = model.drivers + 2 * model.dimension * len(model.terms)
@@ -117,11 +118,8 @@ class Simulator:
         """
         model, d = self.model, self.problem.dimension
         if model.is_exact:
-            dense = (
-                model.drivers**2
-                / 30
-                * any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
-            )
+            is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
+            dense = is_dense * model.drivers**2 / 30
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
             return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots

@@ -16,17 +16,17 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import erfc
 
 from .. import _limits
-from .._variates import correlate, normals, root, uniform
+from .._variates import correlate, uniform
+from .bridge import MAX_LEVEL, brownian_bridge
 from .jumps import forced, largest, log_ratio
 from .model import Model, Term, over_paths
 from .noise import Noise
+from .square_root import floored_step
 
-MAX_LEVEL = 14
-# How many nodes of the bridge, and how many of a path's jumps, draw from the Sobol net.
-BRIDGE_DRAWS, JUMP_DRAWS = 16, 4
+# How many of a path's jumps draw from the Sobol net.
+JUMP_DRAWS = 4
 
 
 class Visit(NamedTuple):
@@ -73,7 +73,7 @@ def walker(
                 return total
 
             if model.has_square_roots:
-                return _floored_step(model, parameters, time, x, y, h, increments, drift)
+                return floored_step(model, parameters, time, x, y, h, increments, drift)
             slope, sigma = drift(y), over_paths(model.diffusion, parameters, t=time, x=position(y))
             increments = correlate(model.correlation(**parameters), increments)
             ahead = y + slope * h + model.shock(sigma, increments)
@@ -117,32 +117,6 @@ def walker(
         return Visit(position(state.y), state.log_discount, state.log_weight + 0 * state.y.sum(0))
 
     return walk
-
-
-def brownian_bridge(
-    model: Model, noise: Noise, level: Any, mirror: Any, segments: int, draws: int = BRIDGE_DRAWS
-) -> tuple[Callable[..., Any], Array]:
-    """A function for each cell's uncorrelated increments over a unit of time, in order, and its first state.
-
-    The state is a stack of the right halves still to come, one for each depth. `mirror`, 1 or -1, multiplies the
-    finest draws. The first `segments` segments share the Sobol draws.
-    """
-    stream = noise.stream(model.drivers, draws)
-
-    def increments(segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
-        def split(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            whole, stack = carry
-            node = jnp.where(depth < 0, 0, (1 << depth) + (cell >> (level - depth)))
-            draw = jnp.where(segment < segments, node * segments + segment, (segment << MAX_LEVEL) + node)
-            spread = jnp.where(depth == level - 1, mirror, 1) * lax.rsqrt(jnp.where(depth < 0, 1.0, 4 << depth))
-            left = whole / 2 + spread * normals(*stream(draw))
-            return left, lax.dynamic_update_index_in_dim(stack, whole - left, depth + 1, 0)
-
-        depth = jnp.where(cell == 0, -1, level - lax.population_count((cell & -cell) - 1))
-        whole = lax.dynamic_index_in_dim(stack, jnp.maximum(depth, 0), 0, keepdims=False) * (depth >= 0)
-        return lax.fori_loop(depth, level, split, (whole, stack))
-
-    return increments, jnp.zeros((MAX_LEVEL + 1, model.drivers, noise.paths))
 
 
 def _cuts(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -> Callable[..., _State]:
@@ -222,49 +196,3 @@ def _jump_phase(term: Term, noise: Noise, parameters: dict[str, Array], force: b
         return y, log_weight, _Clock(jnp.maximum(rest, 0), clock.fired)
 
     return fire, _Clock(threshold(0), jnp.zeros(shape, jnp.int32))
-
-
-def _floored_step(
-    model: Model,
-    parameters: dict[str, Array],
-    time: Array,
-    x: Array,
-    y: Array,
-    h: Array,
-    increments: Array,
-    drift: Callable[[Array], Array],
-) -> Array:
-    """A step that keeps square-root coordinates above their floor, with the right mean and variance.
-
-    It is Andersen's quadratic-exponential scheme, for each coordinate whose noise vanishes at its floor while its
-    drift points up. The other drivers follow the innovation that the scheme realised, which keeps the correlation.
-    """
-
-    def diffusion(y: Array) -> Array:
-        return over_paths(model.diffusion, parameters, t=time, x=model.position(x, model.growth(y)))
-
-    factor, has_floor = model.correlation(**parameters), (jnp.isfinite(model.floors) & ~model.geometric)[:, None]
-    bottom = jnp.where(has_floor, model.floors[:, None] - x, y)
-    slope = drift(y)
-    mean = y + (slope + drift(y + slope * h)) * h / 2
-    sigma, increments, height = diffusion((y + mean) / 2), correlate(factor, increments), mean - bottom
-    # Just below the floor, so that rounding cannot leave a trace of noise.
-    below = bottom - has_floor * (1e-6 * jnp.abs(bottom))
-    applies = has_floor & (diffusion(below) == 0) & (drift(below) >= 0) & (y >= below) & (height > 0)
-    applies &= sigma**2 * h > 1e-6 * height**2
-    # Mean reversion damps a shock within its own step.
-    damped = sigma * jnp.clip(1 + (drift(mean) - drift(below)) / height * h / 2, 0.5, 1.5)
-    draws, psi = jnp.sign(sigma) * increments * lax.rsqrt(h), damped**2 * h / height**2
-    square = 2 / psi - 1 + root(2 / psi * (2 / psi - 1))
-    quadratic = (root(square) + draws) ** 2 / (1 + square)
-    exponential = (psi + 1) / 2 * jnp.maximum(-jnp.log((psi + 1) / 4 * erfc(draws * 0.5**0.5)), 0)
-    landed = bottom + height * jnp.where(psi <= 1.5, quadratic, exponential)
-    landed = lax.optimization_barrier(jnp.where(applies, landed, mean))
-    drawn, realised = (
-        correlate(factor, correlate(factor, jnp.where(applies, part, 0)))
-        for part in (increments, (landed - mean) / damped)
-    )
-    # With one floor, the rest of the noise is independent of where that coordinate landed, and so may see it.
-    seen = jnp.where(has_floor.sum() == 1, diffusion((y + landed) / 2), sigma)
-    ahead = jnp.where(applies, landed, y + slope * h + sigma * realised + seen * (increments - drawn))
-    return jnp.where(applies, landed, ahead + (drift(ahead) - slope) * h / 2)
