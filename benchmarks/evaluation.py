@@ -1,9 +1,11 @@
 """Evaluating a fitted network, against the same network in onnxruntime and in NumPy."""
 
+import functools
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
-import pandas as pd
-import polars as pl
 
 import jumpnet as jn
 
@@ -29,12 +31,12 @@ def evaluation():
     )
     row("one point", seconds, "NumPy", theirs, seconds / theirs)
     table, out = write_points(solution.problem, points), SCRATCH / "out.csv"
-    seconds = command("eval", SCRATCH / "network", "--points", table, "--out", out).seconds
-    for name, copy in {
-        "pandas, read and write": lambda: pd.read_csv(table).to_csv(out, index=False),
-        "Polars, read and write": lambda: pl.read_csv(table).write_csv(out),
-    }.items():
-        row("`eval`, a million rows", seconds, name, theirs := timed(copy)[0], seconds / theirs)
+    seconds = min(command("eval", SCRATCH / "network", "--points", table, "--out", out).seconds for _ in range(3))
+    # These too are whole processes.
+    for name, copy in {"pandas": "to_csv({!r}, index=False)", "polars": "write_csv({!r})"}.items():
+        script = f"import {name}; {name}.read_csv({str(table)!r}).{copy.format(str(out))}"
+        theirs = timed(functools.partial(subprocess.run, [sys.executable, "-c", script], check=True), 3)[0]
+        row("`eval`, a million rows", seconds, f"{name}, read and write", theirs, seconds / theirs)
 
 
 PARTS = {"evaluation": evaluation}

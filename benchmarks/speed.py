@@ -63,6 +63,7 @@ def easy_request():
         [seconds, short[0], full[0]], [error, short[2], full[2]], "o-", color="#1f5fa8", label="jumpnet, whole command"
     )
     axis.set(xlabel="wall time, seconds", ylabel="true relative error", title="A call on the best of 10 Merton assets")
+    axis.set_ylim(bottom=full[2] / 4)
     axis.set_xticks([10, 20, 60, 120], ["10", "20", "60", "120"])
     axis.set_xticks([], minor=True)
     save(canvas, "error-against-time")

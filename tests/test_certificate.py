@@ -51,6 +51,7 @@ def test_an_error_far_out_in_the_tail_is_seen(direction):
     [
         jn.LogNormal([1, 2, 3], 0.3, 0.5),
         jn.Normal(1, 2, [[1, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 1]]),
+        jn.Normal(0, [0.2, 0.2, 0], 0.99),
         jn.Exponential([1, 2, 3]),
         jn.Uniform(-1, 2),
         jn.Discrete([[0, 1, 2], [5, 1, 0], [1, 1, 1]], [0.7, 0.1, 0.2]),

@@ -209,6 +209,7 @@ def test_levels_of_local_noise_differ_at_first_order():
         ({"diffusion": lambda t, x: 1 + x.mean() ** 2}, False),
         ({"drift": lambda t, x: -jnp.sign(x)}, False),
         ({"drift": lambda t, x: -x / jnp.abs(x)}, False),
+        ({"diffusion": lambda t, x: jnp.sqrt(jnp.abs(x))}, False),
         ({"discount": lambda t, x: x[0] ** 2}, False),
         ({"jumps": [jn.Jump(lambda t, x: x**2, jn.Constant(1), clock="own")]}, False),
     ],

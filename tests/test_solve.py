@@ -81,6 +81,13 @@ def test_time_steps():
     assert true_error(solution, exact) <= solution.certificate.relative_bound
 
 
+def test_a_drift_that_is_stiff_in_the_regions_tails():
+    terms = {"drift": lambda t, x: x - x**3, "diffusion": 0.5, "region": jn.Region(jn.Normal(0, 1))}
+    solution = jn.solve(problem := jn.Problem(1, 1, lambda x: x[0] ** 2, **terms), tol=3e-2)
+    x = np.array([-4.5, 0, 1])
+    np.testing.assert_allclose(solution(0, x), jn.estimate(problem, 0, x, tol=1e-2).value, atol=0.1)
+
+
 def test_parameters():
     solution = jn.solve(jn.example("merton_surface"), tol=3e-3)
 

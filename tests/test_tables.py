@@ -37,7 +37,7 @@ def saved(tmp_path):
         "t;x1;x2\n0,5;100,25;90\n0;101;-0,5\n",
         ' X2 , T , x1\n 90 , 0.5,"100.25"\n\u22120.5,0,1.01E+02\n',
         "Spots, as of today\n\nt,x1,x2,,\n\n0.5,100.25,90,,\n,,,,\n0,101,-0.5,,\n\n",
-        ',t,x1,x2,note\n0,0.5,100.25,90,"a;b,\nc"\n1,0,101,-0.5,\n',
+        ',t,x1,x2,note\n0,0.5,100.25,90,"a;b, Inc\n12, High St, Leeds, UK, x"\n1,0,101,-0.5,\n',
     ],
 )
 def test_points_however_they_were_saved(saved, text):
@@ -62,6 +62,7 @@ def test_points_from_a_workbook_and_from_parquet(saved, tmp_path):
         ("t;x1;x2\n0,5;1.234;2\n", "mixed"),
         pytest.param("t,x1,x2\n" + "0,1,2\n" * 50 + "0,1,2,,,,7\n", "row 51 .*more cells", id="a late, long row"),
         ('t,x1,x2,note\n0,1,2,"\n0,3,4,b\n0,5,6,"\n', "line 2: a quote"),
+        ('desk,t,x1,x2\nA,0,1,2\n",0,3,4\n",0,5,6\n', "line 3: a quote"),
         ("t,x1\n0,1\n", "no column x2"),
         ("t,x1,x2,X1\n0,1,2,3\n", "x1 appears twice"),
         ("", "is empty"),
@@ -107,7 +108,7 @@ def test_parquet_columns_are_read_by_their_type(tmp_path):
         pl.DataFrame(columns | {"t": wrong}).write_parquet(path)
         with pytest.raises(InputError, match=r"column t: holds \w+ values"):
             read_points(path, COLUMNS)
-    pl.DataFrame({"a": ["0.1"], "name": ["A"], "b": [0.2], "__index_level_0__": day}).write_parquet(path)
+    pl.DataFrame({"a": ["0.1"], "name": ["A"], "b": ["2e-1"], "__index_level_0__": day}).write_parquet(path)
     assert read_numbers(path).tolist() == [[0.1, 0.2]]
 
 
@@ -131,7 +132,8 @@ def test_a_matrix_however_it_was_saved(saved, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["12.5\n3\n", "Claims of 2024\namount\n12.5\n\n3\n", "date;amount\n2024-01-05;12,5\n2024-02-01;3\n"]
+    "text",
+    ["12.5\n3\n", "Claims of 2024\namount\n12.5\n\n3\n", "id;date;amount\na;2024-01-05;12,5\nb;2024-02-01;3\n"],
 )
 def test_claims(saved, text):
     assert read_numbers(saved(text)).tolist() == [[12.5], [3]]
@@ -150,6 +152,7 @@ def test_claims(saved, text):
         ("claim\n1200 euros\n200\n", "header or a broken number"),
         ("claim\nabout 12.5\n200\n", "header or a broken number"),
         ("id,amount\n1,1200 euros\n2,30 euros\n", "'1200 euros' is not"),
+        ("A,B\n0.5,1/3\n0.25,2/3\n", "'1/3' is not"),
         ("1200,50\n340,05\n", "decimal commas"),
         ("N/A\n3\n4\n", "'N/A' is not"),
         ("amount\n1,5\n22,5\n", "decimal commas"),

@@ -7,12 +7,14 @@ Opening and evaluating a fitted network needs no JAX, whose import takes a secon
 import dataclasses
 import importlib
 import sys
+import threading
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 _Class = TypeVar("_Class")
 _UNREGISTERED: list[Any] = []
+_LOCK = threading.Lock()
 
 
 class _Deferred:
@@ -59,8 +61,11 @@ def pytree(cls: _Class) -> _Class:
 
 
 def _register() -> None:
-    while _UNREGISTERED:
-        _register_class(_UNREGISTERED.pop())
+    # The package comes before any module of it, or two threads that import at once can deadlock.
+    importlib.import_module("jax")
+    with _LOCK:
+        while _UNREGISTERED:
+            _register_class(_UNREGISTERED.pop())
 
 
 def _register_class(cls: Any) -> None:

@@ -129,7 +129,9 @@ class _Gaussian(Law):
         from scipy import special
 
         _, spread, correlation = self._parts()
-        scores, size = offsets / np.where(spread > 0, spread, np.inf), len(spread)
+        if not (size := int((varies := spread > 0).sum())):
+            return np.ones(len(offsets), bool)
+        scores = offsets[:, varies] / spread[varies]
         if correlation is None:
             length = (scores**2).sum(1)
         elif correlation.ndim == 0:
@@ -137,7 +139,7 @@ class _Gaussian(Law):
             length = ((scores**2).sum(1) - common) / max(1 - correlation, 1e-6)
             length += common / max(1 + (size - 1) * correlation, 1e-6)
         else:
-            values, vectors = np.linalg.eigh(correlation)
+            values, vectors = np.linalg.eigh(correlation[varies][:, varies])
             length = ((scores @ vectors) ** 2 / np.maximum(values, 1e-6)).sum(1)
         return length <= special.chdtri(size, _TAIL)
 

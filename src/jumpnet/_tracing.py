@@ -146,6 +146,10 @@ class Program:
         reached = {slot for key, slot in self.code.arguments if key == name}.union(*(step.outputs for step in steps))
         return not self.is_continuous(name) or any(s.name in ("div", "pow") and s.inputs[1] in reached for s in steps)
 
+    def has_roots(self, name: str) -> bool:
+        """Whether the argument reaches a function whose slope is unbounded near zero."""
+        return any(step.name in ("sqrt", "rsqrt", "cbrt", "pow", "log") for step in self._reached(name))
+
     def is_elementwise(self, name: str) -> bool:
         """Whether entry i of a vector result sees only entry i of the argument, or the argument as one number."""
         return all(

@@ -1,6 +1,5 @@
 """Measuring a callable's error: cheap readings that steer, and certificates from fresh randomness."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .bounds import REPLICATES, SquaredError, margin
 from .certificate import Certificate
-from .labels import Draw, Ladder, StepBias
+from .labels import Ladder, StepBias
 from .pilot import Pilot
 from .semilinear import PathSampler
 from .tilted import TiltedSampler, Values
@@ -57,8 +56,8 @@ class _Part:
     """One term of the bound: the residual over the region, or, for a semilinear source, along the paths."""
 
     def __init__(self, pilot: Pilot, draw: Callable[..., Any]) -> None:
-        self.draw: Draw = functools.partial(draw, power=4)
-        self.bias = StepBias(pilot, functools.partial(draw, power=1.5))
+        self.draw = draw
+        self.bias = StepBias(pilot, lambda rng, count: self.draw(rng, count, 1.5))
         self.paths = pilot.simulator.block
         self.kept: tuple[Any, _Sample] | None = None
         self._shares = np.ones(1)
@@ -69,15 +68,17 @@ class _Part:
 
     def sample(self, rng: np.random.Generator, count: int, solution: Any) -> _Sample:
         """A point's noise counts by its weight, so light points get fewer paths: down to a sixteenth of `paths`."""
-        points, weights = self.draw(rng, count)
+        points, weights = self.draw(rng, count, 4)
         with np.errstate(all="ignore"):
-            self._shares = 2 ** np.ceil(np.log2(np.nan_to_num(weights / weights.max(), nan=1).clip(1 / 16, 1)))
+            relative = np.nan_to_num(weights / weights.max(), nan=1)
+        self._shares = 2 ** np.ceil(np.log2(relative.clip(1 / 16, 1)))
         counts = np.maximum(self._shares * self.paths, self.bias.pilot.simulator.block).astype(int)
         labels, total, largest = np.empty((count, REPLICATES)), 0.0, 1e-300
         for paths in np.unique(counts).tolist():
-            sums = self.bias.ladder.draw(rng, points[counts == paths, None], REPLICATES, paths, solution)
-            labels[counts == paths] = sums.mean[..., 0]
-            total, largest = total + sums.magnitude.sum() * paths, max(largest, sums.largest.max())
+            rows = counts == paths
+            sums = self.bias.ladder.draw(rng, points[rows, None], REPLICATES, paths, solution)
+            labels[rows], sizes = sums.mean[..., 0], np.sqrt(relative[rows])[:, None, None]
+            total, largest = total + (sizes * sums.magnitude).sum() * paths, max(largest, (sizes * sums.largest).max())
         return _Sample(points, weights, labels, total / largest)
 
 
@@ -124,7 +125,7 @@ class Certifier:
         if self._tilted is None:
             # Every network of a run has about the gradients of the first, which are those of u.
             self._tilted = TiltedSampler(self.region, values, rng)
-            self._parts[0].draw = functools.partial(self._tilted.draw, power=4)
+            self._parts[0].draw = self._tilted.draw
         if self.along_paths:
             self.along_paths.measure_slopes(rng, values, self._error)
         for part in self._parts:

@@ -1,7 +1,7 @@
 """What a few paths show before the real work: the precision and the coarsest level to use, and what cannot be done."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -78,10 +78,22 @@ def run_pilot(
     return Pilot(double, double, level, norm, 1e-9 * norm)
 
 
-def _coarsest_level(means: Any) -> int:
+def stable_at(pilot: Pilot, points: np.ndarray, rng: np.random.Generator, solution: Any) -> Pilot:
+    """The same pilot, with a coarsest level that is stable from these points too."""
+    if not pilot.is_stepped:
+        return pilot
+    words, simulator = seeds(rng, len(points), _REPLICATES), pilot.simulator
+
+    def means(level: int) -> np.ndarray:
+        return simulator.run(points[:, None], words, simulator.block, level=level, solution=solution).mean
+
+    return replace(pilot, level=_coarsest_level(means, pilot.level))
+
+
+def _coarsest_level(means: Any, first: int = 0) -> int:
     """The first level whose steps are stable, and which the next level changes little."""
     coarse, failure = None, None
-    for level in range(MAX_LEVEL - 3):
+    for level in range(first, MAX_LEVEL - 3):
         try:
             fine, failure = means(level), None
         except NotFiniteError as error:

@@ -50,7 +50,7 @@ class PathSampler:
         slopes = slopes[~np.isnan(slopes)]
         self.largest, self.highest = float(np.abs(slopes).max(initial=0)), float(slopes.max(initial=-np.inf))
 
-    def draw(self, rng: np.random.Generator, count: int, power: float = 4) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, np.ndarray]:
         """Points whose weights turn a mean squared residual into the square of the second term."""
         points, weights, remaining, elapsed, discount = self.visit(rng, self.region.draw(rng, count)[0], power)
         with np.errstate(over="ignore"):

@@ -71,6 +71,17 @@ class TiltedSampler:
         return scores, 1 / (1 - _ALONG_GRADIENT - _ALONG_COORDINATE + tilted)
 
 
+def remotest(region: RegionSampler, rng: np.random.Generator) -> np.ndarray:
+    """Points as far out as these go, both ways along the diagonal and along some coordinates, at the first time."""
+    d, count = region.domain.dimension, min(region.domain.dimension, 7)
+    directions = np.vstack([np.full(d, d**-0.5), np.linspace(0, d - 1, count).round()[:, None] == np.arange(d)])
+    points = region.draw(rng, 2 * len(directions))[0]
+    points[:, 0] = region.domain.times[0]
+    points[:, 1 : 1 + d] = region.at_scores(_REACH * np.vstack([directions, -directions]))
+    points[:] = points.clip(*region.domain.box)
+    return points
+
+
 def _density(scores: np.ndarray) -> np.ndarray:
     """Of a move along one of the columns' directions, taken at random, as a multiple of the normal density."""
     ratios = np.exp(np.minimum(scores**2, _REACH**2) / 2) * (np.abs(scores) <= _REACH)

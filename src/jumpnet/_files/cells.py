@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -123,11 +124,12 @@ def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
 
 def _refuse_swallowed_rows(path: str | Path, cells: pl.DataFrame, separator: str) -> None:
     """Two stray quotes, such as ditto marks, turn the rows between them into one cell."""
-    mark = f"[{separator}]"
-    has_number = pl.all().str.contains(rf"\n(.*{mark})? *[-+]?\d[\d.,]* *{mark}")
-    is_wide = pl.all().str.count_matches(mark) >= cells.width - 1
-    for row in cells.select(pl.any_horizontal(has_number & is_wide)).to_series().arg_true()[:1]:
-        raise InputError(f'{path}, line {row + 1}: a quote that opens here swallows later rows; write a quote as ""')
+    for column in cells:
+        for row in column.str.contains("\n", literal=True).arg_true():
+            fields = re.split(f"[\n{separator}]", column[row])
+            numbers = sum(bool(re.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*", field)) for field in fields)
+            if len(fields) > cells.width and (numbers > 1 or (numbers and not fields[0])):
+                raise InputError(f'{path}, line {row + 1}: a quote here swallows later rows; write a quote as ""')
 
 
 def tidy(cells: pl.Expr) -> pl.Expr:

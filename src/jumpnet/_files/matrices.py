@@ -16,15 +16,17 @@ _BROKEN = (
     r"(?i)^\s*(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|tb[acd]|missing|[-?]+|=.+"
     r"|\(?[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)\s*$"
 )
-# A number with a unit. Past the first column, such text is more likely the data than a label.
-_AMOUNT = r"(?i)^[^\d]{0,4}\d[\d.,' ]*[^\d]*$"
+_DATE = r"^\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([ t][\d:.]+)?$"
 _INDEX = "__index_level_0__"
+
+# The numbers, each column of text, and the headers of the numbers.
+_Parts = tuple[np.ndarray, list[list[str]], list[str]]
 
 
 def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     """A matrix, without its title and labels. Rows or columns that are labelled with `names` are put in their order."""
     frame = read_parquet(path)
-    numbers, texts, columns = _labelled(path) if frame is None else _typed(path, frame)
+    numbers, texts, columns = _labelled(path, names) if frame is None else _typed(path, frame, names)
     if not 0 < numbers.size <= _limits.ARRAY_SIZE:
         raise InputError(f"{path} must hold from 1 to {_limits.ARRAY_SIZE:,} numbers, not {numbers.size:,}")
     *texts, columns, wanted = ([label.strip().lower() for label in labels] for labels in (*texts, columns, names))
@@ -47,17 +49,22 @@ def read_numbers(path: str | Path, names: Sequence[str] = ()) -> np.ndarray:
     return numbers
 
 
-def _typed(path: str | Path, frame: pl.DataFrame) -> tuple[np.ndarray, list[list[str]], list[str]]:
-    """The same as `_labelled`, for Parquet."""
+def _may_be_data(column: pl.Series, names: Sequence[str]) -> bool:
+    """Past the first column, text with a digit in it is more likely a broken number than a label."""
+    text = column.cast(pl.String).str.strip_chars().str.to_lowercase()
+    is_label = text.str.contains(_DATE) | text.is_in([name.lower() for name in names])
+    return bool((text.str.contains(r"\d|^(true|false)$") & ~is_label).any()) or text.is_null().all()
+
+
+def _typed(path: str | Path, frame: pl.DataFrame, names: Sequence[str]) -> _Parts:
+    """From Parquet."""
 
     def is_labels(column: pl.Series) -> bool:
         if not is_text(column):
             return column.dtype in (pl.Date, pl.Datetime)
-        text, is_first = column.cast(pl.String), column.name == frame.columns[0]
-        is_data = (
-            text.cast(pl.Float64, strict=False).is_not_null().any() if is_first else text.str.contains(_AMOUNT).any()
-        )
-        return column.name == _INDEX or not is_data
+        if column.name in (_INDEX, frame.columns[0]):
+            return column.cast(pl.String).cast(pl.Float64, strict=False).is_null().all()
+        return not _may_be_data(column, names)
 
     labels = [column for column in frame if is_labels(column)]
     cells = frame.drop({_INDEX, *(column.name for column in labels)}, strict=False)
@@ -65,8 +72,7 @@ def _typed(path: str | Path, frame: pl.DataFrame) -> tuple[np.ndarray, list[list
     return numbers, [list(map(str, column)) for column in labels], cells.columns
 
 
-def _labelled(path: str | Path) -> tuple[np.ndarray, list[list[str]], list[str]]:
-    """The numbers, each column of text, and the headers of the numbers."""
+def _labelled(path: str | Path, names: Sequence[str]) -> _Parts:
     cells, lines, separator, _ = read_grid(path)
     filled = cells.select(pl.all().fill_null("").str.strip_chars() != "").to_numpy()
     used = np.flatnonzero(filled.any(0))
@@ -96,7 +102,8 @@ def _labelled(path: str | Path) -> tuple[np.ndarray, list[list[str]], list[str]]
     if separator == "," and width == 2 and _may_be_one_column(cells[top:], header):
         raise InputError(f"{path} may be one column with decimal commas, or two columns; use decimal points")
     is_words = ~is_number[top:].any(0) & is_label[top:].any(0)
-    is_words[1:] &= ~cells[top:].select(pl.all().str.contains(_AMOUNT).any()).to_numpy()[0, 1:]
+    for index in (np.flatnonzero(is_words[1:]) + 1).tolist():
+        is_words[index] = not _may_be_data(cells[top:].to_series(index), names)
     # An index, as pandas writes it, shows by the empty cell above it.
     is_words[0] |= width > 1 and bool(header) and not header[0].strip() and all(header[1:])
     data, words = np.flatnonzero(~is_words).tolist(), np.flatnonzero(is_words).tolist()
@@ -116,4 +123,6 @@ def _may_be_one_column(cells: pl.DataFrame, header: list[str]) -> bool:
     wholes, fractions = cells
     if fractions.str.contains(r"\D").any():
         return False
-    return not header[1] if header else fractions.str.contains(r"^0\d").any() or (wholes == "0").all()
+    if header:
+        return not header[1]
+    return fractions.str.contains(r"^0\d").any() or (len(cells) > 1 and (wholes == "0").all())

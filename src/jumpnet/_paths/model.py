@@ -126,11 +126,11 @@ class Model:
 
     @property
     def has_separate_paths(self) -> bool:
-        """Whether each coordinate's path is a continuous function of its own start, and of no other."""
+        """Whether each coordinate's path depends on its own start alone, and with a slope that stays moderate."""
         moves = [self.drift, self.diffusion, *(term.size for term in self.terms)]
         rates = [self.discount, *(term.intensity for term in self.terms)]
         is_fixed = not self.has_square_roots and not any("x" in program.uses for program in rates)
-        return is_fixed and all(self._is_separate(p) and not p.may_jump("x") for p in moves)
+        return is_fixed and all(self._is_separate(p) and not p.may_jump("x") and not p.has_roots("x") for p in moves)
 
     @property
     def weak_order(self) -> int:
