@@ -221,16 +221,17 @@ class _Run:
 
     def _improve(self, reading: Reading, target: float) -> bool:
         """Run the next round, unless the time that is left would do more for the certificate."""
-        growth, spare = self.method.growth(max(reading.forecast / target, 1)), self._spare()
-        seconds = self.method.seconds
+        shortfall, spare, seconds = max(reading.forecast / target, 1), self._spare(), self.method.seconds
+        growth = self.method.growth(shortfall)
         # A tolerance that no run of this length could reach gets one long round.
         if seconds(min(reading.error / target, 1e9) ** 0.9) > 10 * spare:
             growth, least = 0, 0.04 * self.clock.budget
         else:
-            # One that is within reach needs time to be proved. Time for little more than the next round is
-            # best spent on one round too, if that is larger than the last.
-            spare -= _PROOF * self.clock.budget
-            growth, least = growth if 2.5 * seconds(growth) <= spare else 0, seconds(1.3)
+            # One that is within reach needs time to be proved. Time for little more than the next round is best
+            # spent on one round too, if that is larger than the last, and no larger than the shortfall calls for.
+            spare, least = spare - _PROOF * self.clock.budget, seconds(1.3)
+            if 2.5 * seconds(growth) > spare:
+                growth, spare = 0, min(spare, 1.5 * seconds(max(growth, min(shortfall, 1e9) ** 2)))
         if spare > least:
             self._advance(growth or None, spare)
         return spare > least

@@ -21,6 +21,8 @@ from .tolerance import Tolerance
 _POINTS, _MOST_POINTS, _READING_POINTS = 4096, 65536, 1024
 # The part of a certificate's failure rate that the bound on the step bias spends.
 _BIAS_SHARE = 0.2
+# A certificate's own estimate is noisy, so a forecast allows this many of its margin.
+_CAUTION = 1.3
 
 
 class Measured(NamedTuple):
@@ -61,6 +63,10 @@ class _Part:
         self.paths = pilot.simulator.block
         self.kept: tuple[Any, _Sample] | None = None
         self._shares = np.ones(1)
+
+    @property
+    def plan(self) -> tuple[int, int]:
+        return self.paths, self.bias.ladder.top
 
     @property
     def mean_paths(self) -> float:
@@ -145,7 +151,8 @@ class Certifier:
                 2**23 / self.region.domain.dimension,
             )
             self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
-            bounds = [math.sqrt(e.estimate + margin(e.errors, self._share(share) / 2, self._count)) for e in errors]
+            margins = [_CAUTION * margin(error.errors, self._share(share) / 2, self._count) for error in errors]
+            bounds = [math.sqrt(error.estimate + more) for error, more in zip(errors, margins, strict=True)]
             forecast = sum(bounds) + sum(biases) + self.pilot.rounding
             noises = [math.sqrt(error.variances.mean()) for error in errors]
             worst = int(np.argmax(noises))
@@ -160,12 +167,11 @@ class Certifier:
             self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))
 
     def _errors(self, part: _Part, values: Values, rng: np.random.Generator, solution: Any) -> SquaredError:
-        key = part.paths, part.bias.ladder.top
-        if part.kept is None or part.kept[0] != key or self.along_paths:
+        if part.kept is None or part.kept[0] != part.plan or self.along_paths:
             cheap = 0.1e9 * capacity() / self._point_work(part)
             count = int(np.clip(min(cheap, 2**21 / self.region.domain.dimension), _READING_POINTS, _POINTS))
             timer = Clock(0)
-            part.kept = key, part.sample(rng, count, solution)
+            part.kept = part.plan, part.sample(rng, count, solution)
             seconds, error = timer.elapsed(), _compare(values, part.kept[1])
             # A small network's time is mostly its compilation, which the next call will not need.
             is_heavy = self._network_cost > self._point_work(part) / 4
@@ -181,6 +187,9 @@ class Certifier:
         values, solution, _ = network
         samples = [part.sample(rng, self._count, solution) for part in self._parts]
         errors = [_compare(values, sample) for sample in samples]
+        # If this look fails, its larger sample is the better guide to the next.
+        for part, sample in zip(self._parts, samples, strict=True):
+            part.kept = part.plan, sample
         bias = sum(part.bias.bound(rng, share * _BIAS_SHARE / len(errors), solution) for part in self._parts)
         region, share = errors[0], self._share(share)
         extra = sum(math.sqrt(error.bound(share)) for error in errors[1:]) + bias + self.pilot.rounding
