@@ -6,8 +6,11 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
+from jumpnet._certify import measured, new_certifier
+from jumpnet._devices import Clock
 from jumpnet._estimation.tilted import TiltedSampler
 from jumpnet._paths.region import RegionSampler
+from jumpnet._paths.simulator import Simulator
 
 from .baseline import desk
 from .common import header, problem_path, row
@@ -49,16 +52,25 @@ NETWORKS = {
 }
 
 
+def bounds(solution):
+    """As `certify` does, with less work for each bound, and with one plan for 20 of them."""
+    network, double = measured(solution.problem, solution.network), Simulator(solution.problem, np.float64)
+    for rng in np.random.default_rng(0).spawn(SEEDS // 20):
+        certifier = new_certifier(double, solution.certificate.tolerance, rng, network.solution)
+        certifier.read(network, rng, 1, 6e8, Clock(600), tight=True)
+        yield from (certifier.certify(network, rng, 1).relative_bound for _ in range(20))
+
+
 def certificates(name):
     (tol, exact), problem = NETWORKS[name], jn.load_problem(problem_path(name))
     solution = jn.solve(problem, tol=tol)
     rng = np.random.default_rng(1)
     sampler = TiltedSampler(RegionSampler(problem.domain), solution.network.apply, rng)
-    points, weights = sampler.draw(rng, 60_000 if "clip" in name else 300_000, 3)
+    points, weights = sampler.draw(rng, 30_000 if "clip" in name else 300_000, 3)
     points[:, 0] = np.minimum(points[:, 0], 1 - 1e-14)
     values = exact(points)
     truth = np.sqrt(weights @ (solution.at_points(points, 0, "extrapolate") - values) ** 2 / (weights @ values**2))
-    ratios = np.array([solution.certify(seed=seed).relative_bound for seed in range(SEEDS)]) / truth
+    ratios = np.array(list(bounds(solution))) / truth
     header("Network", "True error", "Bound holds", "Median bound / error", "Within 1.5 times")
     row(name, f"{truth:.1e}", f"{np.mean(ratios >= 1):.1%}", np.median(ratios), f"{np.mean(ratios <= 1.5):.0%}")
 
