@@ -52,8 +52,12 @@ NETWORKS = {
 }
 
 
-def bounds(solution):
-    """As `certify` does, with less work for each bound, and with one plan for 20 of them."""
+def full(solution):
+    return [solution.certify(seed=seed).relative_bound for seed in range(SEEDS)]
+
+
+def quick(solution):
+    """With a fiftieth of the work for each bound, and one plan for 20 of them."""
     network, double = measured(solution.problem, solution.network), Simulator(solution.problem, np.float64)
     for rng in np.random.default_rng(0).spawn(SEEDS // 20):
         certifier = new_certifier(double, solution.certificate.tolerance, rng, network.solution)
@@ -61,7 +65,7 @@ def bounds(solution):
         yield from (certifier.certify(network, rng, 1).relative_bound for _ in range(20))
 
 
-def certificates(name):
+def certificates(name, bounds):
     (tol, exact), problem = NETWORKS[name], jn.load_problem(problem_path(name))
     solution = jn.solve(problem, tol=tol)
     rng = np.random.default_rng(1)
@@ -96,5 +100,6 @@ def intervals(name):
     row(name, tol, f"{np.mean([abs(result.value - exact) <= result.error for result in results]):.1%}")
 
 
-PARTS = {name: functools.partial(certificates, name) for name in NETWORKS}
+PARTS = {name: functools.partial(certificates, name, full) for name in NETWORKS}
+PARTS |= {f"quick_{name}": functools.partial(certificates, name, quick) for name in NETWORKS}
 PARTS |= {name: functools.partial(intervals, name) for name in ("call", "digital", "one_day_put", "bates_put")}

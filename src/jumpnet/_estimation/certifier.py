@@ -161,6 +161,9 @@ class Certifier:
             is_clear = noises[worst] <= 0.5 * self._error or noises[worst] <= self.pilot.rounding
             fixed = sum(part.bias.work for part in self._parts)
             room = (work - fixed) / (self.work - fixed)
+            if most == math.inf and 1 < room < 2 and forecast > 0.95 * target:
+                # The last certificate of a run: time that is too short for twice the paths goes to more points.
+                self._count = min(int(self._count * room), _MOST_POINTS)
             if forecast <= 0.95 * target or is_close or is_clear or room < 2:
                 return Reading(self._error, forecast, sum(noises), norm)
             wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
