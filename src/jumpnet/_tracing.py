@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import STATIC, jax, pytree
+from ._arrays import STATIC, jax, jnp, pytree
 from ._errors import InputError
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
@@ -39,6 +39,12 @@ _CONTINUOUS = (
 ) | {"sort", "cumprod", "cummax", "cummin"}
 
 
+class _Columns(NamedTuple):
+    """Many values of one slot, on a last axis."""
+
+    array: Any
+
+
 class Step(NamedTuple):
     """One primitive. Its inputs and outputs are numbered slots."""
 
@@ -54,12 +60,29 @@ class Step(NamedTuple):
         return self.primitive.name
 
     def bind(self, *values: Any) -> list[Any]:
-        if self.name == "reduce_sum" and np.size(values[0]) > 32:
-            # On a CPU, a long sum that is fused with the product before it runs ten times slower than the two apart.
-            values = jax.lax.optimization_barrier(values)
         function = functools.partial(self.primitive.bind, **dict(self.settings))
         result = (jax.custom_batching.sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
         return result if self.primitive.multiple_results else [result]
+
+    def bind_columns(self, *values: Any) -> list[Any]:
+        """For inputs of which some are `_Columns`.
+
+        `jax.vmap` would move their axis to the front for some primitives, and XLA would then transpose to and fro,
+        and vectorise along a few coordinates in place of many paths.
+        """
+        axes = [-1 if isinstance(value, _Columns) else None for value in values]
+        if not any(axes):
+            return self.bind(*values)
+        arrays = [value.array if axis else value for value, axis in zip(values, axes, strict=True)]
+        if self.name in ("reduce_sum", "slice"):
+            # On a CPU, these run up to ten times slower when they are fused with what comes before.
+            arrays = jax.lax.optimization_barrier(arrays)
+        if self.name not in _ELEMENTWISE | {"concatenate"}:
+            return [_Columns(result) for result in jax.vmap(self.bind, axes, -1)(*arrays)]
+        count = arrays[axes.index(-1)].shape[-1]
+        arrays = [array if axis else jnp.asarray(array)[..., None] for array, axis in zip(arrays, axes, strict=True)]
+        shapes = [array.shape[:-1] if self.name == "concatenate" else self.shape for array in arrays]
+        return [_Columns(*self.bind(*(jnp.broadcast_to(a, (*s, count)) for a, s in zip(arrays, shapes, strict=True))))]
 
 
 @dataclass(frozen=True)
@@ -89,6 +112,11 @@ class Program:
 
     def __call__(self, /, **arguments: Any) -> Any:
         return self.run(Step.bind, arguments)
+
+    def over_columns(self, varying: dict[str, Any], fixed: dict[str, Any]) -> Any:
+        """As `jax.vmap` over the last axis of the `varying` arguments and of the result, which has length 1 if none."""
+        result = self.run(Step.bind_columns, fixed | {name: _Columns(value) for name, value in varying.items()})
+        return result.array if isinstance(result, _Columns) else jnp.asarray(result)[..., None]
 
     def run(self, apply: Callable[..., Sequence[Any]], arguments: dict[str, Any]) -> Any:
         """Interpret the program, with `apply(step, *inputs)` giving each step's outputs."""

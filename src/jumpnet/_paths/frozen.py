@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._devices import kernel, precision
-from .._variates import correlate, uniform
+from .._variates import correlate, normals, uniform
 from .bridge import brownian_bridge
 from .jumps import BLOCKS
 from .model import Model, over_paths
@@ -43,7 +43,8 @@ def _draw(
     def block(number: Array) -> Frozen:
         noise = Noise(table, min(_LEADS, len(table.block)), seed, number)
         cells = jnp.arange(1 << level, dtype=jnp.int32)
-        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1, min(1 << level, 4))
+        whole = normals(*noise.take(model.drivers))
+        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1, min(1 << level, 4) - 1)
         source_time = uniform(noise.take(1)[0])
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
@@ -62,9 +63,8 @@ def _draw(
             spares = lax.map(term.mark_stream(noise, {}, 0), cells) if term.needs_spare else None
             jumps.append(Jumps((back < 1).sum(0), jnp.maximum(1 - back, 0), marks, spares))
         offset = uniform(noise.take(1)[0])
-        return Frozen(
-            source_time, lax.scan(cell, stack, cells)[1], (cells[:, None] + offset) / len(cells), tuple(jumps)
-        )
+        shocks = lax.scan(cell, stack.at[0].set(whole), cells)[1]
+        return Frozen(source_time, shocks, (cells[:, None] + offset) / len(cells), tuple(jumps))
 
     return jax.vmap(block, axis_name=BLOCKS, out_axes=-2)(blocks)
 

@@ -19,10 +19,8 @@ from .noise import Bits, Noise
 
 def over_paths(program: Program, parameters: dict[str, Array], **arguments: Array) -> Array:
     """Evaluate for each path. Arguments have paths on their last axis, except that t may be one number."""
-    varying = {name: value for name, value in arguments.items() if name in program.uses and jnp.ndim(value)}
-    if not varying:
-        return jnp.asarray(program(**parameters, **arguments))[..., None]
-    return jax.vmap(lambda values: program(**parameters, **(arguments | values)), -1, -1)(varying)
+    varying = {name: value for name, value in arguments.items() if jnp.ndim(value)}
+    return program.over_columns(varying, parameters | arguments)
 
 
 @pytree

@@ -1,17 +1,19 @@
 """Random bits for a block of paths: shifted Sobol points for the first dimensions, a counter hash for the rest.
 
 A *seed* is two 32-bit words and names one replicate: a copy of the Sobol net, XORed with one hashed word for each
-dimension. Each path of a replicate is uniform, so replicates are unbiased and independent. Noise is a function
-of (seed, path, dimension) alone, so no result depends on how work is split among devices.
+dimension. A path taken at random from a replicate is uniform, so replicates are unbiased and independent. Noise
+is a function of (seed, path, dimension) alone, so no result depends on how work is split among devices.
 """
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from .._arrays import STATIC, pytree
 
 SOBOL_DIMENSIONS = 21_201
 _GOLDEN = np.uint32(0x9E3779B9)
@@ -19,15 +21,23 @@ _GOLDEN = np.uint32(0x9E3779B9)
 Bits = tuple[Array, Array]
 
 
-class Sobol(NamedTuple):
-    """The first block of points, (dimensions, paths), and what each bit of a block's number XORs onto it."""
+@pytree
+@dataclass(frozen=True, eq=False)
+class Sobol:
+    """The first block of points, (dimensions, paths), and what each bit of a block's number XORs onto it.
+
+    With several `strata`, equal parts of the first dimension, block j lies in part j modulo their number for every
+    seed. Only a whole set of such blocks is then unbiased.
+    """
 
     block: np.ndarray
     columns: np.ndarray
+    strata: int = field(default=1, metadata=STATIC)
 
 
 @functools.lru_cache(8)
-def sobol(dimensions: int, paths: int) -> Sobol:
+def sobol(dimensions: int, paths: int, strata: int = 1) -> Sobol:
+    """`paths` is the number in a whole set of strata."""
     from scipy.stats import qmc
 
     engine = qmc.Sobol(dimensions, bits=32, rng=np.random.default_rng(0))
@@ -35,13 +45,17 @@ def sobol(dimensions: int, paths: int) -> Sobol:
     def draw(count: int) -> np.ndarray:
         return (engine.random(count) * 2.0**32).astype(np.uint32)
 
-    block, columns = draw(paths), list[np.ndarray]()
+    net, columns = draw(paths), list[np.ndarray]()
     # The net is linear over bits, so the points at powers of two span it. Skipping to them takes time in
     # proportion, which caps the net; beyond the cap, `Noise` takes a fresh shift.
     while (start := paths << len(columns)) <= min(2**28 // dimensions, 2**23):
         engine.fast_forward(start - engine.num_generated)
-        columns.append(draw(1)[0] ^ block[0])
-    return Sobol(np.ascontiguousarray(block.T), np.array(columns, np.uint32).reshape(-1, dimensions))
+        columns.append(draw(1)[0] ^ net[0])
+    net = net ^ net[0]
+    parts = (net[:, 0] * (strata * 2.0**-32)).astype(int)
+    columns = [net[np.argmax(parts == 1 << bit)] for bit in range(strata.bit_length() - 1)] + columns
+    block = np.ascontiguousarray(net[parts == 0].T)
+    return Sobol(block, np.array(columns, np.uint32).reshape(-1, dimensions), strata)
 
 
 def seeds(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -70,6 +84,8 @@ class Noise:
         (dimensions, self.paths), bits = table.block.shape, len(table.columns)
         block = block.astype(jnp.uint32)
         shift = _words(seed.at[0].add(_mix(block >> bits)), 0, dimensions)
+        if table.strata > 1:
+            shift = shift.at[0].set(shift[0] // table.strata)
         for bit in range(bits):
             shift ^= table.columns[bit] * ((block >> bit) & 1)
         counter = block * self.paths + jnp.arange(self.paths, dtype=jnp.uint32)

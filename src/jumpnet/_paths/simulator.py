@@ -18,7 +18,12 @@ from .diagnosis import diagnose
 from .jumps import BLOCKS
 from .model import Model
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
-from .value import Start, summaries, visits
+from .stepped import Start
+from .value import summaries, visits
+
+# Paths that run together wait for the one with the most jumps. Where each jump costs a segment of steps, paths are
+# sorted into this many strata by their number of jumps.
+_STRATA = 8
 
 
 class Sums(NamedTuple):
@@ -36,8 +41,9 @@ class NotFiniteError(InputError):
 
 def _dimensions(model: Model) -> tuple[int, int]:
     """How many Sobol dimensions to keep for lead rows, and how many in all."""
-    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (bridge.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
-    leads = 2 + path_draws + 2 * jump_draws * sum(term.clocks == 1 for term in model.terms)
+    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (1 + bridge.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
+    path_draws += jump_draws * (model.cutter is not None)
+    leads = 2 + bool(model.cutter) + path_draws + 2 * jump_draws * sum(term.clocks == 1 for term in model.terms)
     bulk = model.drivers * path_draws + 2 * jump_draws * model.dimension * len(model.terms)
     first = model.drivers + 2 * model.dimension * len(model.terms)
     return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
@@ -58,12 +64,14 @@ def _run(
     lanes: int,
     rounds: int,
 ) -> Array:
-    """Block `first + j` of row i, for j < blocks, lands at i * blocks + j. `lanes` blocks are simulated at once."""
-    count, first, blocks, level, mirror = counts
+    """`blocks` blocks of each row from `first` on, `lanes` at once. The results are by stratum, and then by row."""
+    (count, first, blocks, level, mirror), strata = counts, table.strata
 
     def block(index: Array) -> Array:
-        start, x, seed = (array[jnp.minimum(index // blocks, count - 1)] for array in rows)
-        noise = functools.partial(Noise, table, _dimensions(model)[0], seed, first + index % blocks)
+        stratum, index = jnp.divmod(jnp.minimum(index, count * blocks - 1), count * blocks // strata)
+        row, number = jnp.divmod(index, blocks // strata)
+        start, x, seed = (array[row] for array in rows)
+        noise = functools.partial(Noise, table, _dimensions(model)[0], seed, first + number * strata + stratum)
         return summaries(model, noise, _start(model, start, level, mirror), x, solution, slopes)
 
     def fill(index: Array, results: Array) -> Array:
@@ -97,19 +105,24 @@ class Simulator:
 
     def __init__(self, problem: Problem, dtype: Any = np.float32) -> None:
         self.problem, self.dtype, self.model = problem, dtype, build(problem, dtype)
-        self.block = 256 if self.model.is_exact and problem.dimension <= 2 else 64
-        self._table = sobol(_dimensions(self.model)[1], self.block)
+        self.block = 256 if self.model.is_exact and problem.dimension <= 2 else 128 if self.model.cutter else 64
+        self._table = sobol(_dimensions(self.model)[1], self.block, _STRATA if self.model.cutter else 1)
         self._resident = Resident((self.model, self._table))
         programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
         sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"x", "z"} for step in p.code.steps]
         # The most numbers that one path holds at once.
         self.width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
         # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
-        self._visits, middle = 0.0, np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
+        self._segments, self._visits, middle = (
+            1.0,
+            0.0,
+            np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None],
+        )
         for term in self.model.terms:
             if not self.model.is_exact or not term.is_summed:
                 count = max(np.nan_to_num(self.evaluate(term.intensity, middle)[0], posinf=0) * problem.horizon, 0)
                 self._visits += 0.7 * (count + 2 * count**0.5 + 1)
+                self._segments += (0.7 + 0.8 * count) * (term is self.model.cutter)
 
     def cost(self, level: int = 0, group: int = 1) -> float:
         """A model of the work for one path of each point of a group, in about a nanosecond of one core.
@@ -123,7 +136,7 @@ class Simulator:
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
             return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
-        cells = (2**level + 2 * bool(split)) * (6 if model.cutter else 1)
+        cells = (2**level + 2 * bool(split)) * self._segments
         return (self.width + 2) * ((3 + 3 * split + 14 * floored) * cells + 3 * self._visits) * (1 + bool(model.source))
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
@@ -150,15 +163,16 @@ class Simulator:
 
         The results have shape (n, replicates, group). The points of a group share their t, parameters and noise.
         """
-        (count, replicates, _), group, blocks = seeds.shape, points.shape[1], paths // self.block
+        (count, replicates, _), group, strata = seeds.shape, points.shape[1], self._table.strata
+        size, blocks = self.block // strata, paths // self.block * strata
         # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
-        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * self.block * group))
+        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * size * group))
         lanes = min(lanes // (1 if self.model.is_exact else 4) or 1, 2**15)
         rounds = 128 if on_cpu() else 4
         units, capacity = lanes * rounds, lanes * rounds // 4
         # Jobs are cut small enough that every lane of every process gets several.
         share = max(lanes, min(units, count * replicates * blocks // (2 * lane_count() * jax.process_count())))
-        span = min(blocks, power_of_two(share))
+        span = min(blocks, max(power_of_two(share), strata))
         height, flat = min(capacity, max(share // span, 1)), seeds.reshape(-1, 2)
         columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
 
@@ -168,11 +182,12 @@ class Simulator:
         def job(row: int, block: int) -> np.ndarray:
             indices, width = order[row : row + height], min(span, blocks - block)
             rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
-            counts = np.array([len(indices), first // self.block + block, width, level, mirror], np.int32)
+            counts = np.array([len(indices), first // size + block, width, level, mirror], np.int32)
             results = np.asarray(_run(*self._resident.here(), solution, rows, counts, slopes, lanes, rounds))
-            results = results.reshape(-1, group, columns)[: len(indices) * width].reshape(-1, width, group, columns)
-            sums = results.sum(1, np.float64) / blocks
-            sums[..., 1] = results[..., 1].max(1)
+            results = results.reshape(-1, group, columns)[: len(indices) * width]
+            results = results.reshape(strata, len(indices), -1, group, columns)
+            sums = results.sum((0, 2), np.float64) / blocks
+            sums[..., 1] = results[..., 1].max((0, 2))
             return sums
 
         tasks = [(row, block) for row in range(0, len(flat), height) for block in range(0, blocks, span)]
@@ -196,7 +211,8 @@ class Simulator:
         self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Up to `block` unweighted paths from each point: their states at `until`, (n, d, paths), and discounts."""
-        d, table = self.problem.dimension, Sobol(self._table.block[:, :paths], self._table.columns[:0])
+        d, net = self.problem.dimension, sobol(_dimensions(self.model)[1], self.block, 1)
+        table = Sobol(net.block[:, :paths], net.columns[:0])
         height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self.width * paths)), 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
 

@@ -18,15 +18,25 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import _limits
-from .._variates import correlate, uniform
+from .._variates import correlate, normals, uniform
 from .bridge import MAX_LEVEL, brownian_bridge
-from .jumps import forced, largest, log_ratio
+from .jumps import forced, largest, log_ratio, poisson
 from .model import Model, Term, over_paths
 from .noise import Noise
 from .square_root import floored_step
 
 # How many of a path's jumps draw from the Sobol net.
 JUMP_DRAWS = 4
+
+
+class Start(NamedTuple):
+    """The remaining time is given, and not derived, to stay exact near the horizon in single precision."""
+
+    t: Array
+    remaining: Array
+    parameters: dict[str, Array]
+    level: Array
+    mirror: Array
 
 
 class Visit(NamedTuple):
@@ -47,14 +57,18 @@ class _State(NamedTuple):
     log_discount: Array
     log_weight: Array
     clocks: list[_Clock]
+    stack: Array
 
 
-def walker(
-    model: Model, noise: Noise, parameters: dict[str, Array], t: Array, level: Array, mirror: Array, force: bool
-) -> Callable[[Array, Array], Visit]:
-    """A function from x, and the time that elapses on each path, to the visit then."""
-    cells, paths, cutter = 1 << level, noise.paths, model.cutter
-    cuts = cutter and _cuts(cutter, noise, parameters, force)
+def walker(model: Model, noise: Noise, counting: Any, start: Start, force: bool) -> Callable[[Array, Array], Visit]:
+    """A function from x, and the time that elapses on each path, to the visit then.
+
+    `counting` has the bits that give the number of the jumps which cut a path.
+    """
+    (t, _, parameters, level, mirror), cutter = start, model.cutter
+    cells, paths = 1 << level, noise.paths
+    whole = normals(*noise.take(model.drivers))
+    cuts = cutter and _cuts(model, cutter, noise, counting, parameters, force)
     bridge, stack = brownian_bridge(model, noise, level, mirror, 1 if cutter is None else 2 * JUMP_DRAWS)
     terms = [_jump_phase(term, noise, parameters, force) for term in model.terms if term is not cutter]
     spares = [(term, term.mark_stream(noise, parameters, 0)) for term in model.terms if term.needs_spare]
@@ -83,74 +97,85 @@ def walker(
                 ahead += (moved - sigma) * (increments**2 - h) * lax.rsqrt(jnp.maximum(4 * h, 1e-30))
             return ahead + (drift(ahead) - slope) * h / 2 if "x" in model.drift.uses else ahead
 
-        def segment(number: Any, begin: Any, end: Any, state: _State) -> _State:
-            """From one share of the elapsed time to another."""
+        def segment(number: Any, begin: Any, end: Any, whole: Array, state: _State) -> _State:
+            """From one share of the elapsed time to another. `whole` is the Brownian increment, at variance one."""
             start, share = t + begin * elapsed, (end - begin) / cells
             h = share * elapsed
 
             def fire(index: Array, state: _State) -> _State:
                 low, high = jnp.maximum(index - 0.5, 0), jnp.minimum(index + 0.5, cells)
-                (y, _, log_weight, clocks), time = state, start + h * (low + (high - low) * offset)
+                (y, _, log_weight, clocks, _), time = state, start + h * (low + (high - low) * offset)
                 for i, (phase, _) in enumerate(terms):
                     y, log_weight, clocks[i] = phase(
                         position, time, share * (high - low), elapsed, y, log_weight, clocks[i]
                     )
                 return state._replace(y=y, log_weight=log_weight)
 
-            def advance(index: Array, state: _State, stack: Array) -> tuple[_State, Array]:
-                (increments, stack), time = bridge(number, index, stack), start + h * (index + offset)
+            def advance(index: Array, state: _State) -> _State:
+                (increments, stack), time = bridge(number, index, state.stack), start + h * (index + offset)
                 y = flow(number << MAX_LEVEL | index, time, h, state.y, increments * jnp.sqrt(h * cells))
                 y = lax.optimization_barrier(y)
                 rates = sum(over_paths(model.discount, parameters, t=time, x=position(side)) for side in (state.y, y))
-                return state._replace(y=y, log_discount=state.log_discount - h * rates / 2), stack
+                return state._replace(y=y, log_discount=state.log_discount - h * rates / 2, stack=stack)
 
-            def node(index: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-                if not terms:
-                    return advance(index, *carry)
-                return lax.cond(index < cells, advance, lambda _, *rest: rest, index, fire(index, carry[0]), carry[1])
+            def node(index: Array, state: _State) -> _State:
+                return lax.cond(index < cells, advance, lambda _, state: state, index, fire(index, state))
 
-            return lax.fori_loop(0, cells + bool(terms), node, (state, stack))[0]
+            state = state._replace(stack=state.stack.at[0].set(whole))
+            return lax.fori_loop(0, cells + bool(terms), node if terms else advance, state)
 
-        state = _State(jnp.zeros((model.dimension, paths)), jnp.zeros(paths), jnp.zeros(paths), [c for _, c in terms])
-        state = cuts(segment, position, t, elapsed, state) if cuts else segment(0, 0.0, 1.0, state)
+        zeros = jnp.zeros(paths)
+        state = _State(jnp.zeros((model.dimension, paths)), zeros, zeros, [clock for _, clock in terms], stack)
+        state = cuts(segment, position, t, elapsed, whole, state) if cuts else segment(0, 0.0, 1.0, whole, state)
         # A state that is not finite must show, also behind a payoff that only compares it.
         return Visit(position(state.y), state.log_discount, state.log_weight + 0 * state.y.sum(0))
 
     return walk
 
 
-def _cuts(term: Term, noise: Noise, parameters: dict[str, Array], force: bool) -> Callable[..., _State]:
+def _cuts(
+    model: Model, term: Term, noise: Noise, bits: Any, parameters: dict[str, Array], force: bool
+) -> Callable[..., _State]:
     """A function that takes paths through the segments between a term's jumps.
 
-    Jumps are numbered from the end. The latest ones, which matter most where a process forgets its past, then
-    have the same Sobol dimensions on every path.
+    What matters most comes from single Sobol dimensions: the number of jumps, and the Brownian increment of the whole
+    path, which a bridge shares out among the segments. Jumps are numbered from the end. The latest ones, which matter
+    most where a process forgets its past, then have the same dimensions on every path.
     """
-    stream, marks = noise.stream(1, JUMP_DRAWS), term.mark_stream(noise, parameters, JUMP_DRAWS)
+    times, marks = noise.stream(1, JUMP_DRAWS), term.mark_stream(noise, parameters, JUMP_DRAWS)
+    shocks = noise.stream(model.drivers, JUMP_DRAWS)
 
-    def through(segment: Any, position: Any, t: Array, elapsed: Array, state: _State) -> _State:
+    def through(segment: Any, position: Any, t: Array, elapsed: Array, whole: Array, state: _State) -> _State:
         true = term.intensity(**parameters)[0] * elapsed
         simulated = forced(true, 1) if force else true
+        counts = poisson(simulated, bits, term.window)
+        most = largest(jnp.nan_to_num(counts)).astype(jnp.int32)
 
         def gap(number: Any) -> Array:
-            return jnp.minimum((1e-30 - jnp.log(uniform(stream(number)[0]))) / simulated, 2)
+            """Each jump is the last of those not yet placed, so the logarithm of its time is a sum of these."""
+            return jnp.log(uniform(times(number)[0])) * (number < counts) / jnp.maximum(counts - number, 1)
 
-        def earlier(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            return carry[0] + 1, carry[1] + gap(carry[0] + 1)
+        def step(done: Array, carry: tuple[_State, Array, Array, Array]) -> tuple[_State, Array, Array, Array]:
+            (state, begin, log_end, rest), number = carry, most - done
+            end = jnp.where(number > 0, jnp.clip(jnp.exp(log_end), begin, 1) * (number <= counts), 1)
+            left, length = jnp.maximum(1 - begin, 1e-30), jnp.sqrt(end - begin)
 
-        most, back = lax.while_loop(lambda carry: largest(1 - carry[1]) > 0, earlier, (jnp.int32(0), gap(0)))
+            def bridged() -> Array:
+                return rest * (length / left) + jnp.sqrt((1 - end) / left) * normals(*shocks(number - 1))
 
-        def step(done: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-            (state, back), number = carry, most - done
-            after, mark = jnp.maximum(back - gap(number), 0) * (number > 0), lax.optimization_barrier(marks(number))
-            size = over_paths(
-                term.size, parameters, t=t + jnp.maximum(1 - back, 0) * elapsed, x=position(state.y), z=mark
-            )
-            log_weight = state.log_weight + (back < 1) * log_ratio(true, simulated)
-            state = state._replace(y=state.y + jnp.where(back < 1, size, 0), log_weight=log_weight)
-            return segment(number, jnp.maximum(1 - back, 0), jnp.maximum(1 - after, 0), state), after
+            def jump(y: Array) -> Array:
+                mark = lax.optimization_barrier(marks(number - 1))
+                size = over_paths(term.size, parameters, t=t + end * elapsed, x=position(y), z=mark)
+                return y + jnp.where(number <= counts, size, 0)
 
-        state = state._replace(log_weight=state.log_weight + jnp.where(true >= 0, simulated - true, jnp.nan))
-        return lax.fori_loop(jnp.int32(0), most + 1, step, (state, back))[0]
+            own = lax.cond(number > 0, bridged, lambda: rest * (length / left))
+            state = segment(number, begin, end, own, state)
+            state = state._replace(y=lax.cond(number > 0, jump, lambda y: y, state.y))
+            return state, end, log_end - gap(jnp.maximum(number - 1, 0)), rest - own * length
+
+        first = lax.fori_loop(jnp.int32(0), most, lambda number, total: total + gap(number), jnp.zeros_like(counts))
+        state = state._replace(log_weight=state.log_weight + counts * log_ratio(true, simulated) + (simulated - true))
+        return lax.fori_loop(jnp.int32(0), most + 1, step, (state, jnp.zeros_like(counts), first, whole))[0]
 
     return through
 

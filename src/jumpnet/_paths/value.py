@@ -1,7 +1,7 @@
 """The Feynman-Kac value of a block of paths, for a group of points that share t, the parameters and the noise."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +11,10 @@ from .._variates import uniform
 from . import exact, stepped
 from .model import Model, over_paths
 from .noise import Noise
-from .stepped import Visit
+from .stepped import Start, Visit
 
 # A source that calls a network costs far more than a path, so only this share of the paths evaluates it.
 _THINNING = 8
-
-
-class Start(NamedTuple):
-    """The remaining time is given, and not derived, to stay exact near the horizon in single precision."""
-
-    t: Array
-    remaining: Array
-    parameters: dict[str, Array]
-    level: Array
-    mirror: Array
 
 
 def _linearised(walks: Callable[[Array], Visit], x: Array) -> Visit:
@@ -44,10 +34,12 @@ def visits(
 
     The two visits share their noise but lie on different paths: each has the right law, which is all that a mean needs.
     """
+    # The first dimension has strata, if any has.
+    counting = noise.take(1)[0] if model.cutter else None
     share = uniform(noise.take(1)[0])
     time = start.t + share * start.remaining
     if not model.is_exact:
-        walk = stepped.walker(model, noise, start.parameters, start.t, start.level, start.mirror, force)
+        walk = stepped.walker(model, noise, counting, start, force)
         spans = start.remaining * jnp.stack([jnp.ones_like(share), share][: 1 + (force and model.source is not None)])
 
         def walks(x: Array) -> Visit:
