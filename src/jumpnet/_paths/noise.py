@@ -16,6 +16,7 @@ from jax import Array, lax
 from .._arrays import STATIC, pytree
 
 SOBOL_DIMENSIONS = 21_201
+_FIRST_DRAWS = 6
 _GOLDEN = np.uint32(0x9E3779B9)
 
 Bits = tuple[Array, Array]
@@ -91,16 +92,21 @@ class Noise:
         counter = block * self.paths + jnp.arange(self.paths, dtype=jnp.uint32)
         self._shift, self._counter = lax.optimization_barrier((shift, _mix(_mix(counter ^ seed[0]) + seed[1])))
         self._table, self._seed = table.block, seed
-        self._next, self._end, self._hashed = [0, leads], [leads, dimensions], dimensions
+        self._next, self._end = [min(_FIRST_DRAWS, leads), leads], [leads, dimensions]
+        self._ahead, self._hashed = 0, dimensions
 
     def _rows(self, pool: int, size: int, draws: int) -> Callable[[Array | int], Array]:
-        start, draws = self._next[pool], min(draws, (self._end[pool] - self._next[pool]) // size)
-        self._next[pool] += draws * size
+        # A lead row's first draw matters most, so it goes ahead of the later draws of rows that were asked for earlier.
+        is_ahead = pool == 0 and draws > 0 and self._ahead < min(_FIRST_DRAWS, self._end[0])
+        first, start = self._ahead if is_ahead else self._next[pool], self._next[pool] - is_ahead
+        draws = min(draws, (self._end[pool] - start) // size)
+        self._next[pool], self._ahead = start + draws * size, self._ahead + is_ahead
         words = lax.optimization_barrier(_words(self._seed, self._hashed, size))[:, None]
         self._hashed += size
 
         def net(draw: Array | int) -> Array:
-            table, shift = (lax.dynamic_slice_in_dim(a, start + draw * size, size) for a in (self._table, self._shift))
+            row = jnp.where(draw == 0, first, start + draw * size)
+            table, shift = (lax.dynamic_slice_in_dim(a, row, size) for a in (self._table, self._shift))
             return table ^ shift[:, None]
 
         def rows(draw: Array | int) -> Array:

@@ -41,10 +41,13 @@ class NotFiniteError(InputError):
 
 def _dimensions(model: Model) -> tuple[int, int]:
     """How many Sobol dimensions to keep for lead rows, and how many in all."""
-    path_draws, jump_draws = (1, exact.MARK_DRAWS) if model.is_exact else (1 + bridge.BRIDGE_DRAWS, stepped.JUMP_DRAWS)
-    path_draws += jump_draws * (model.cutter is not None)
-    leads = 2 + bool(model.cutter) + path_draws + 2 * jump_draws * sum(term.clocks == 1 for term in model.terms)
-    bulk = model.drivers * path_draws + 2 * jump_draws * model.dimension * len(model.terms)
+    if model.is_exact:
+        path_draws, jump_draws = 1, [1 + exact.mark_draws(term) for term in model.terms]
+    else:
+        path_draws = 1 + bridge.BRIDGE_DRAWS + stepped.JUMP_DRAWS * bool(model.cutter)
+        jump_draws = [2 * stepped.JUMP_DRAWS] * len(model.terms)
+    leads = 6 + path_draws + sum(n for n, term in zip(jump_draws, model.terms, strict=True) if term.clocks == 1)
+    bulk = model.drivers * path_draws + model.dimension * sum(jump_draws)
     first = model.drivers + 2 * model.dimension * len(model.terms)
     return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
 

@@ -36,7 +36,7 @@ def visits(
     """
     # The first dimension has strata, if any has.
     counting = noise.take(1)[0] if model.cutter else None
-    share = uniform(noise.take(1)[0])
+    share = uniform(noise.take(1)[0]) if model.source else jnp.ones(noise.paths)
     time = start.t + share * start.remaining
     if not model.is_exact:
         walk = stepped.walker(model, noise, counting, start, force)
