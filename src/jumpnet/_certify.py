@@ -12,7 +12,7 @@ from ._devices import Clock, capacity, from_first
 from ._errors import InputError
 from ._estimation.certificate import Certificate
 from ._estimation.certifier import Certifier, Measured
-from ._estimation.pilot import run_pilot, stable_at
+from ._estimation.pilot import run_pilot
 from ._estimation.tilted import remotest
 from ._estimation.tolerance import Tolerance, check_positive, check_seed
 from ._evaluation import Network, evaluate
@@ -36,10 +36,9 @@ def new_certifier(double: Simulator, tolerance: Tolerance, rng: np.random.Genera
     points = region.draw(rng, 32)[0]
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
     points[:2, 1 + problem.dimension :] = problem.domain.box[:, 1 + problem.dimension :]
-    pilot, law = run_pilot(double, points, aim, rng, solution), problem.domain.law
-    if law and not law.is_bounded:
-        pilot = stable_at(pilot, remotest(region, rng), rng, solution)
-    return Certifier(pilot, region, tolerance)
+    is_bounded = not problem.domain.law or problem.domain.law.is_bounded
+    remote = None if is_bounded or double.model.is_exact else remotest(region, rng)
+    return Certifier(run_pilot(double, points, aim, rng, solution, remote), region, tolerance)
 
 
 def certify_measured(

@@ -166,6 +166,10 @@ class Certifier:
                 self._count = min(int(self._count * room), _MOST_POINTS)
             if forecast <= 0.95 * target or is_close or is_clear or room < 2:
                 return Reading(self._error, forecast, sum(noises), norm)
+            # The step bias and the labels' noise both add to the bound. Work goes to the one that is cheaper to halve.
+            rate = (sum(bounds) - self._error) / (self.work - fixed)
+            if self._parts[worst].bias.refine(rng, biases[worst], rate, work / 2, solution):
+                continue
             wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
             self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))
 

@@ -1,10 +1,9 @@
 """What a few paths show before the real work: the precision and the coarsest level to use, and what cannot be done."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 
 from .._errors import InputError
@@ -49,28 +48,34 @@ class Pilot:
 
 
 def run_pilot(
-    double: Simulator, points: np.ndarray, tolerance: Tolerance, rng: np.random.Generator, solution: Any = None
+    double: Simulator,
+    points: np.ndarray,
+    tolerance: Tolerance,
+    rng: np.random.Generator,
+    solution: Any = None,
+    remote: np.ndarray | None = None,
 ) -> Pilot:
-    """Single precision is used only if the same paths in double precision show that it is enough."""
-    problem = double.problem
-    sample = points[np.linspace(0, len(points) - 1, _POINTS).astype(int)][: max(2, 2**15 // problem.dimension)]
-    single = Simulator(problem, np.float32)
+    """Single precision is used only if the same paths in double precision show that it is enough.
+
+    Time steps are made stable from the `remote` points too.
+    """
+    sample = points[np.linspace(0, len(points) - 1, _POINTS).astype(int)][: max(2, 2**15 // double.problem.dimension)]
     refuse_infinite_variance(double, points)
-    words = seeds(rng, len(sample), _REPLICATES)
+    single = Simulator(double.problem, np.float32)
+    words, level = seeds(rng, _POINTS, _REPLICATES), 0
 
-    def means(simulator: Simulator, level: int) -> np.ndarray:
-        return simulator.run(sample[:, None], words, simulator.block, level=level, solution=solution).mean
+    def means(simulator: Simulator, starts: np.ndarray, level: int) -> np.ndarray:
+        return simulator.run(
+            starts[:, None], words[: len(starts)], simulator.block, level=level, solution=solution
+        ).mean
 
-    # The two precisions compile side by side, except across processes, whose calls must keep one order.
-    with ThreadPoolExecutor(1) as pool:
-        if jax.process_count() == 1:
-            pool.submit(means, single, 0)
-        level = 0 if double.model.is_exact else _coarsest_level(lambda level: means(double, level))
+    for starts in () if double.model.is_exact else (sample,) if remote is None else (sample, remote):
+        level = _coarsest_level(functools.partial(means, double, starts), level)
     fine = 0 if double.model.is_exact else min(level + 3, MAX_LEVEL)
-    exact = means(double, fine)
+    exact = means(double, sample, fine)
     norm = rms(exact.mean(1))
     try:
-        rounding = 3 * rms((means(single, fine) - exact).mean(1)) + 2e-7 * norm
+        rounding = 3 * rms((means(single, sample, fine) - exact).mean(1)) + 2e-7 * norm
     except NotFiniteError:
         rounding = np.inf
     if rounding <= tolerance.allows(norm) / 10 and not 0 < norm < 1e-25:
@@ -78,19 +83,7 @@ def run_pilot(
     return Pilot(double, double, level, norm, 1e-9 * norm)
 
 
-def stable_at(pilot: Pilot, points: np.ndarray, rng: np.random.Generator, solution: Any) -> Pilot:
-    """The same pilot, with a coarsest level that is stable from these points too."""
-    if not pilot.is_stepped:
-        return pilot
-    words, simulator = seeds(rng, len(points), _REPLICATES), pilot.simulator
-
-    def means(level: int) -> np.ndarray:
-        return simulator.run(points[:, None], words, simulator.block, level=level, solution=solution).mean
-
-    return replace(pilot, level=_coarsest_level(means, pilot.level))
-
-
-def _coarsest_level(means: Any, first: int = 0) -> int:
+def _coarsest_level(means: Any, first: int) -> int:
     """The first level whose steps are stable, and which the next level changes little."""
     coarse, failure = None, None
     for level in range(first, MAX_LEVEL - 3):

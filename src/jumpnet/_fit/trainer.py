@@ -68,7 +68,8 @@ class Trainer:
 
     def growth(self, shortfall: float) -> float:
         """How much larger the next round should be, for an error `shortfall` times smaller."""
-        return float(np.clip(1.5 * shortfall**1.5, 2.5, 8))
+        # Without gradient labels the noise soon limits the error, which then falls only as the root of the work.
+        return float(np.clip(1.5 * min(shortfall, 8) ** (1.5 if self.labeller.slopes else 2), 2.5, 8))
 
     def seconds(self, growth: float) -> float:
         return growth * self._round.steps * self._seconds_per_step if self._round else 0
@@ -161,8 +162,10 @@ class Trainer:
     def _run(self, ladder: Ladder, clock: Clock, earlier: Fitted | None) -> Iterator[float | None]:
         plan, device, is_new = self._round, jax.local_devices()[0], self._step == 0
         assert plan is not None and self.network is not None
-        # A chunk takes a fraction of a second; a semilinear iteration needs many of them in a round.
-        chunks = int(np.ceil(max(plan.steps * self._step_cost / 3e8, 40 if self._guess else 4)))
+        # A chunk takes a fraction of a second, or longer if a ladder's upper rungs would get too few paths to fill
+        # the lanes. A semilinear iteration needs many chunks in a round.
+        size = 1e9 if ladder.shares else 3e8
+        chunks = int(np.ceil(max(plan.steps * self._step_cost / size, 40 if self._guess else 4)))
         chunks, allowed = min(chunks, plan.calls), clock.left()
         calls, batch = -(-plan.calls // chunks), min(-(-plan.rows // chunks), 2**21 // self._store.shape[1])
         ahead, done = (len(self._store) / plan.rows / 2, 1) if self._guess else (_AHEAD, _DONE)
