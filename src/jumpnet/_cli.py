@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that the help does not wait for JAX."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -278,6 +280,9 @@ def example(name: Annotated[str | None, typer.Argument(help="Default: list them.
 
 
 def main() -> None:
+    # Imports and tracing make many objects that last, and searching them for garbage takes a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:

@@ -1,5 +1,6 @@
 """A table file as a grid of text cells, and text as numbers. CSV in any dialect, .xlsx and Parquet."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -13,10 +14,11 @@ import numpy as np
 import polars as pl
 
 from .._errors import InputError
-from .disk import read_bytes, read_text
+from .disk import read_bytes, text_lines
 
 # How far down a header may stand, and how much of a file shows its dialect.
 HEAD = 40
+_SEPARATORS = ",;\t|"
 
 
 class Grid(NamedTuple):
@@ -91,33 +93,46 @@ def _as_text(rows: list[list[Any]]) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(str(number), column, pl.String) for number, column in enumerate(columns)])
 
 
-def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
-    import clevercsv
-
-    if "\0" in (text := read_text(path)):
-        raise InputError(f"cannot read {path}: it holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
-    head = [line for line in itertools.islice(io.StringIO(text[:2_000_000]), HEAD) if line.strip()]
+def _separator(head: list[str]) -> str:
     # Wide tables show their dialect in the start of each line.
     sample = "".join(line if len(line) < 300 else line[:299] + "\n" for line in head)
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|")) if head else None
-    separator = (dialect and dialect.delimiter) or ("," if "," in sample and dialect is None else ";")
+    # Loading the detector takes as long as reading a million cells, and a plain grid leaves it nothing to decide.
+    present = [mark for mark in _SEPARATORS if mark in sample]
+    if len(present) == 1 and all(line.count(present[0]) > 1 for line in head):
+        return present[0]
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS)) if head else None
+    return (dialect and dialect.delimiter) or ("," if "," in sample and dialect is None else ";")
+
+
+def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
+    # Polars takes the bytes as they are. Each copy of a long table would cost as much as parsing it.
+    content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in content:
+        raise InputError(f"cannot read {path}: it holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    head = list(itertools.islice(text_lines(path, content), HEAD))
+    separator = _separator([line for line in head if line.strip()])
 
     def parse(lines: Iterable[str]) -> pl.DataFrame:
-        """With as many columns as the longest of these lines has."""
-        width = max(map(len, csv.reader(lines, delimiter=separator)), default=1)
-        names = separator.join(map(str, range(width)))
-        return pl.read_csv(f"{names}\n{text}".encode(), separator=separator, infer_schema=False)
+        """With as many columns as the longest of these lines has. Polars takes that number from the first."""
+        widths = list(map(len, csv.reader(lines, delimiter=separator))) or [0]
+        ruler = "" if widths[0] == max(widths) > 0 else separator.join("0" * max(*widths, 1)) + "\n"
+        cells = pl.read_csv(ruler.encode() + content, separator=separator, has_header=False, infer_schema=False)
+        return cells[bool(ruler) :]
 
     try:
         try:
             cells = parse(head)
         except pl.exceptions.PolarsError:
             # A row further down may be longer. It is read whole, to be refused by its number.
-            cells = parse(io.StringIO(text))
+            cells = parse(text_lines(path, content))
     except (pl.exceptions.PolarsError, csv.Error) as error:
         cause = str(error).splitlines()[0][:200]
         raise InputError(f"cannot read {path} as CSV; is a quote left open? ({cause})") from None
-    if '"' in text:
+    if b'"' in content:
         _refuse_swallowed_rows(path, cells, separator)
     return cells, separator
 
@@ -150,7 +165,7 @@ def to_numbers(
         return sum(found.sum().row(0))
 
     def parse(text: pl.DataFrame) -> np.ndarray:
-        return text.select(pl.all().cast(pl.Float64, strict=False)).to_numpy(order="c")
+        return text.cast(pl.Float64, strict=False).to_numpy()
 
     for number, series in enumerate(cells if len(cells) else ()):
         if not series.dtype.is_numeric() and not is_text(series):

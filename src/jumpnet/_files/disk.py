@@ -1,6 +1,7 @@
 """Reading and writing whole files, with refusals that name them."""
 
 import contextlib
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -27,6 +28,12 @@ def read_bytes(path: str | Path, size: int = -1) -> bytes:
 def read_text(path: str | Path) -> str:
     with _naming("read", path):
         return Path(path).read_text("utf-8-sig")
+
+
+def text_lines(path: str | Path, content: bytes) -> Iterator[str]:
+    """The lines of what was read from `path`, decoded as they are needed."""
+    with _naming("read", path):
+        yield from io.TextIOWrapper(io.BytesIO(content), "utf-8")
 
 
 def _beside(path: Path) -> Path:
