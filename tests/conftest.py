@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ from jumpnet import _cli
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+# As in the command: tracing makes many objects, and the suite is mostly tracing and compiling.
+gc.set_threshold(50_000)
 
 STORED = Path(__file__).parent / "stored"
 

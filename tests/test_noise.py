@@ -20,16 +20,28 @@ def test_the_normal_quantile_is_right_down_to_the_last_bit(dtype, accuracy):
         np.testing.assert_allclose(normal(jnp.asarray(~bits)), -exact, atol=accuracy)
 
 
-def draws(seed, blocks, size):
+def draws(seed, blocks, size, strata=1):
     def block(number):
-        return Noise(sobol(64, 64), 0, seed, number).take(size, lead=False)[1]
+        return Noise(sobol(64, 64 * strata, strata), 0, seed, number).take(size, lead=False)[1]
 
     return jax.vmap(block, out_axes=1)(jnp.arange(blocks)).reshape(size, -1)
 
 
-def test_blocks_join_into_one_net():
-    bits = np.asarray(draws(jnp.array([1, 2], jnp.uint32), 64, 64))
+@pytest.mark.parametrize("strata", [1, 8])
+def test_blocks_join_into_one_net(strata):
+    bits = np.asarray(draws(jnp.array([1, 2], jnp.uint32), 64, 64, strata))
     assert all(len(np.unique(row >> 20)) == 4096 for row in bits)
+    assert len(np.unique(bits[:2] >> 26, axis=1).T) == 4096
+    assert (bits[0] // (2**32 / strata) == np.arange(4096) // 64 % strata).all()
+
+
+def test_no_two_draws_share_a_dimension():
+    noise = Noise(sobol(40, 64), 12, jnp.array([1, 2], jnp.uint32), jnp.uint32(0))
+    streams = [noise.stream(size, 3) for size in (1, 4, 1, 4, 1, 4, 2, 2)]
+    draws = [stream(draw) for stream in streams for draw in range(5)]
+    rows = np.vstack([np.vstack([lead, bulk]) if len(bulk) > 1 else bulk for lead, bulk in draws])
+    # One dimension under two shifts would differ by a constant.
+    assert len(np.unique(rows ^ rows[:, :1], axis=0)) == len(rows)
 
 
 def test_no_draw_is_infinite():

@@ -8,8 +8,10 @@ from scipy import integrate
 
 import jumpnet as jn
 from jumpnet._estimation.labels import difference
+from jumpnet._paths.model import over_paths
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
+from jumpnet._tracing import trace
 
 ROWS = np.array([[0.3, -0.2], [-0.5, 0.1], [0.1, 0.4]])
 WEIGHTS = np.array([0.5, 0.3, 0.2])
@@ -96,6 +98,30 @@ def test_steps_agree_with_the_closed_form_when_they_are_not_needed(clock):
     )
     symbol = -0.09 + exponent(mgf, np.array([1j, 1j]), clock, 2, [False, False], compensated=False)
     assert not check(problem, 0, (np.exp(0.4j + symbol) + np.expm1(symbol) / symbol).real, level=2).is_exact
+
+
+@pytest.mark.parametrize("intensity", [0.01, 1.5, 7])
+def test_paths_that_are_cut_at_their_jumps_keep_the_law(intensity):
+    """The size only seems to depend on x. It grows with t, and the volatility too, so the jumps' times count."""
+    cutter = jn.Jump(intensity, jn.Normal(0.4, 0.2, dimension=1), size=lambda t, x, z: t * z + 0 * x, compensated=False)
+    other = jn.Jump(0.7, jn.Constant(0.3), compensated=False)
+    problem = jn.Problem(
+        1,
+        1,
+        lambda x: jnp.cos(x[0] - 0.5),
+        diffusion=lambda t, x: 2 * t,
+        jumps=[cutter, other],
+        source=lambda t, x: jnp.cos(x[0]),
+    )
+
+    def mean(s):
+        def symbol(t):
+            return -2 * t**2 + intensity * np.expm1(0.4j * t - 0.02 * t**2) + 0.7 * np.expm1(0.3j)
+
+        return np.exp(integrate.quad(symbol, 0, s, complex_func=True)[0])
+
+    exact = (mean(1) * np.exp(-0.5j)).real + integrate.quad(lambda s: mean(s).real, 0, 1)[0]
+    assert check(problem, 0, exact, level=5, bias=1e-4).cutter
 
 
 def test_matrix_diffusion_and_correlated_marks():
@@ -220,7 +246,7 @@ def test_stepped_paths_are_differentiated_only_where_that_is_right(terms, is_pat
     assert simulator.model.is_pathwise("x") == is_pathwise
     if is_pathwise:
         points, words = np.array([0.2, 0.3, -0.4]) + 1e-6 * np.eye(3, k=1)[:, None], np.ones((3, 1, 2), np.uint32)
-        sums = simulator.run(points, words, 64, level=2, slopes=("x",))
+        sums = simulator.run(points, words, simulator.block, level=2, slopes=("x",))
         np.testing.assert_allclose(sums.slopes[2].ravel(), (sums.mean[:2] - sums.mean[2]).ravel() / 1e-6, atol=1e-4)
 
 
@@ -229,12 +255,10 @@ def test_a_floor_on_a_coordinate_whose_noise_does_not_vanish_there_is_no_reflect
     check(problem, 0, 1 / np.sqrt(2 * np.pi), level=3)
 
 
-def test_results_do_not_depend_on_how_the_work_is_cut():
-    simulator = Simulator(jn.example("best_of_10d"))
-    points, words = (
-        np.random.default_rng(0).uniform(0.5, 1, (5, 1, 11)) * np.r_[1, [130] * 10],
-        seeds(np.random.default_rng(0), 5, 3),
-    )
+@pytest.mark.parametrize(("name", "x"), [("best_of_10d", 130), ("paper_reset_10d", 0.1)])
+def test_results_do_not_depend_on_how_the_work_is_cut(name, x):
+    simulator, rng = Simulator(jn.example(name)), np.random.default_rng(0)
+    points, words = rng.uniform(0.5, 1, (5, 1, 11)) * np.r_[1, [x] * 10], seeds(rng, 5, 3)
     whole = simulator.run(points, words, 1024).mean
     halves = [simulator.run(points[3:4], words[3:4], 512, first=first).mean for first in (0, 512)]
     np.testing.assert_allclose(whole[3:4], np.mean(halves, 0), rtol=1e-6)
@@ -243,6 +267,22 @@ def test_results_do_not_depend_on_how_the_work_is_cut():
 def test_laws_with_equally_many_fields_do_not_share_a_kernel():
     for law, mean in ((jn.Exponential(4), 0.25), (jn.Constant(4), 4)):
         check(jn.Problem(1, 1, jnp.sum, jumps=[jn.Jump(1, law, compensated=False)]), 0, mean)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t, x: (1 + t) * jnp.roll(x, 1) * x.sum() - np.arange(3),
+        lambda t, x: jnp.where(x[:, None] > x, jnp.outer(x, np.arange(3)) ** 2, t) @ x,
+        lambda t, x: jnp.concatenate([x[:1] ** t, np.ones(1), jnp.clip(x[None, 2], -t, 0.5)]),
+        lambda t, x: jnp.sort(x)[jnp.argmax(x)] + jnp.cumsum(x * x[:1]) * (x > 0),
+    ],
+)
+def test_a_function_gives_over_paths_what_it_gives_on_each(function):
+    program, x = trace(function, {"t": (), "x": (3,)}, np.float32), np.random.default_rng(0).random((3, 4), np.float32)
+    for t in (np.float32(0.3), x[0] / 2):
+        each = np.transpose([function(*point) for point in zip(t + 0 * x[0], x.T, strict=True)])
+        np.testing.assert_allclose(over_paths(program, {}, t=t, x=x), each, rtol=1e-5)
 
 
 def test_a_checkpointed_function_is_read_and_random_keys_are_refused():

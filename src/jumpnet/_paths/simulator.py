@@ -171,7 +171,7 @@ class Simulator:
         # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
         lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * size * group))
         lanes = min(lanes // (1 if self.model.is_exact else 4) or 1, 2**15)
-        rounds = 128 if on_cpu() else 4
+        rounds = max(128 if on_cpu() else 4, strata // lanes)
         units, capacity = lanes * rounds, lanes * rounds // 4
         # Jobs are cut small enough that every lane of every process gets several.
         share = max(lanes, min(units, count * replicates * blocks // (2 * lane_count() * jax.process_count())))
