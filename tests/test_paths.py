@@ -124,6 +124,13 @@ def test_paths_that_are_cut_at_their_jumps_keep_the_law(intensity):
     assert check(problem, 0, exact, level=5, bias=1e-4).cutter
 
 
+def test_an_intensity_that_peaks_inside_a_parameters_range():
+    jump = jn.Jump(lambda t, x, p: 12 * jnp.sin(2 * np.pi * p) ** 2, jn.Constant(1), size=lambda t, x, z: -x / 20)
+    problem = jn.Problem(1, 1, lambda x: x[0], jumps=[jump], parameters={"p": (0, 1)})
+    result = jn.estimate(problem, 0, 1, {"p": 0.25}, tol=2e-2)
+    assert abs(result.value - 1) <= result.error
+
+
 def test_matrix_diffusion_and_correlated_marks():
     sigma, drivers = np.array([[0.3, 0.1], [0, 0.4], [-0.2, 0.2]]), np.array([[1, 0.6], [0.6, 1]])
     marks, mixing = (

@@ -140,12 +140,13 @@ class Problem:
 
     @cached_property
     def parameter_samples(self) -> list[dict[str, Any]]:
-        """The middle of the parameters' box and corners of it: where values that depend on them are checked."""
+        """Corners of the parameters' box and points inside it: where values that depend on them are checked."""
         ranges = np.reshape(list(self.domain.parameters.values()), (-1, 2))
         numbers = np.arange(2 ** len(ranges)) if len(ranges) <= 5 else None
         corners = np.random.default_rng(0).integers(0, 2, (32, len(ranges)))
         corners = corners if numbers is None else numbers[:, None] >> np.arange(len(ranges)) & 1
-        shares = np.unique(np.vstack([corners, np.outer([0, 0.5, 1], np.ones(len(ranges)))]), axis=0)
+        inside = np.random.default_rng(0).permuted(np.outer(np.arange(0.5, 12) / 12, np.ones(len(ranges))), axis=0)
+        shares = np.unique(np.vstack([corners, inside, np.outer([0, 0.5, 1], np.ones(len(ranges)))]), axis=0)
         values = ranges[:, 0] * (1 - shares) + ranges[:, 1] * shares
         return [dict(zip(self.parameters, row, strict=True)) for row in values] or [{}]
 

@@ -168,7 +168,7 @@ class Certifier:
                 return Reading(self._error, forecast, sum(noises), norm)
             # The step bias and the labels' noise both add to the bound. Work goes to the one that is cheaper to halve.
             rate = (sum(bounds) - self._error) / (self.work - fixed)
-            if self._parts[worst].bias.refine(rng, biases[worst], rate, work / 2, solution):
+            if self._parts[int(np.argmax(biases))].bias.refine(rng, max(biases), rate, work / 2, solution):
                 continue
             wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
             self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))

@@ -136,9 +136,11 @@ class StepBias:
         return self._work(1024) if self.pilot.is_stepped and not self._is_current else 0
 
     def refine(self, rng: np.random.Generator, forecast: float, rate: float, work: float, solution: Any) -> bool:
-        """Lower the `forecast`, if it is larger for its cost than `rate`. Returns whether that was done."""
-        is_worthwhile = forecast > rate * self._work(1024)
-        return is_worthwhile and self.aim(rng, 0.8 * forecast, work, solution) < forecast
+        """Aim below the `forecast`, if it is larger for its cost than `rate`. Returns whether the plan changed."""
+        before = self._top, self._paths
+        if forecast > rate * self._work(1024):
+            self.aim(rng, 0.8 * forecast, work, solution)
+        return (self._top, self._paths) != before
 
     @property
     def _is_current(self) -> bool:

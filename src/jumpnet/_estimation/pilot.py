@@ -62,15 +62,18 @@ def run_pilot(
     sample = points[np.linspace(0, len(points) - 1, _POINTS).astype(int)][: max(2, 2**15 // double.problem.dimension)]
     refuse_infinite_variance(double, points)
     single = Simulator(double.problem, np.float32)
-    words, level = seeds(rng, _POINTS, _REPLICATES), 0
+    words = seeds(rng, _POINTS, _REPLICATES)
 
     def means(simulator: Simulator, starts: np.ndarray, level: int) -> np.ndarray:
-        return simulator.run(
-            starts[:, None], words[: len(starts)], simulator.block, level=level, solution=solution
-        ).mean
+        sums = simulator.run(starts[:, None], words[: len(starts)], simulator.block, level=level, solution=solution)
+        return sums.mean
 
-    for starts in () if double.model.is_exact else (sample,) if remote is None else (sample, remote):
-        level = _coarsest_level(functools.partial(means, double, starts), level)
+    def settled(simulator: Simulator, starts: np.ndarray | None, first: int) -> int:
+        if starts is None or simulator.model.is_exact:
+            return first
+        return _coarsest_level(functools.partial(means, simulator, starts), first)
+
+    level = settled(double, sample, 0)
     fine = 0 if double.model.is_exact else min(level + 3, MAX_LEVEL)
     exact = means(double, sample, fine)
     norm = rms(exact.mean(1))
@@ -79,8 +82,8 @@ def run_pilot(
     except NotFiniteError:
         rounding = np.inf
     if rounding <= tolerance.allows(norm) / 10 and not 0 < norm < 1e-25:
-        return Pilot(single, double, level, norm, rounding)
-    return Pilot(double, double, level, norm, 1e-9 * norm)
+        return Pilot(single, double, settled(single, remote, level), norm, rounding)
+    return Pilot(double, double, settled(double, remote, level), norm, 1e-9 * norm)
 
 
 def _coarsest_level(means: Any, first: int) -> int:

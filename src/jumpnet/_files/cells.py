@@ -119,7 +119,9 @@ def _csv(path: str | Path) -> tuple[pl.DataFrame, str]:
     def parse(lines: Iterable[str]) -> pl.DataFrame:
         """With as many columns as the longest of these lines has. Polars takes that number from the first."""
         widths = list(map(len, csv.reader(lines, delimiter=separator))) or [0]
-        ruler = "" if widths[0] == max(widths) > 0 else separator.join("0" * max(*widths, 1)) + "\n"
+        # It also takes the first two bytes of "x^2" for the mark of a compressed file.
+        is_fit = widths[0] == max(widths) > 0 and not content.startswith((b"x^", b"x\1"))
+        ruler = "" if is_fit else separator.join("0" * max(*widths, 1)) + "\n"
         cells = pl.read_csv(ruler.encode() + content, separator=separator, has_header=False, infer_schema=False)
         return cells[bool(ruler) :]
 

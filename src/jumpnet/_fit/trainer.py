@@ -221,5 +221,6 @@ class Trainer:
         self._tier, self._step, self._seconds_per_step, self.work = (facts[k] for k in ("tier", "step", "pace", "work"))
         tree: Any = jax.tree.structure({name: soap.start(w) for name, w in network.weights.items()})
         self._moments = tree.unflatten([arrays[f"moment.{i}"] for i in range(tree.num_leaves)])
+        self._round.paths = max(self._round.paths, self.certifier.pilot.simulator.block)
         self._store = np.pad(labels, ((0, facts["room"] - len(labels)), (0, 0)))
         self.labeller.slopes = tuple(facts["slopes"])

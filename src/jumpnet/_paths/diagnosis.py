@@ -33,7 +33,8 @@ def diagnose(simulator: "Simulator", point: np.ndarray, seed: np.ndarray, level:
     if fails(model.discount, visited):
         return f"equation.discount: is NaN or infinite {origin}"
     if not np.isfinite(discount).all():
-        return f"process.jumps: an intensity is negative, or passes the limit on jumps, {origin}"
+        peak = ", or has a narrow peak in a parameter's range" * bool(model.parameters)
+        return f"process.jumps: an intensity is negative, or passes the limit on jumps{peak}, {origin}"
     if model.source is None or fails(model.terminal, visited[visited[:, 0] == problem.horizon]):
         return f"equation.terminal: the payoff is NaN or infinite {origin}"
     if "u" in model.source.uses or fails(model.source, visited):

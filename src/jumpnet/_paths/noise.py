@@ -16,7 +16,8 @@ from jax import Array, lax
 from .._arrays import STATIC, pytree
 
 SOBOL_DIMENSIONS = 21_201
-_FIRST_DRAWS = 6
+# The best dimensions, which go to the first draws of as many lead rows.
+FIRST_DRAWS = 6
 _GOLDEN = np.uint32(0x9E3779B9)
 
 Bits = tuple[Array, Array]
@@ -34,6 +35,13 @@ class Sobol:
     block: np.ndarray
     columns: np.ndarray
     strata: int = field(default=1, metadata=STATIC)
+
+    def first(self, paths: int) -> "Sobol":
+        """One block of this many points from the first set of strata, each of which a shift makes uniform."""
+        net = self.block
+        for column in self.columns[: self.strata.bit_length() - 1]:
+            net = np.stack([net, net ^ column[:, None]], -1).reshape(len(net), -1)
+        return Sobol(net[:, :paths], self.columns[:0])
 
 
 @functools.lru_cache(8)
@@ -78,7 +86,8 @@ class Noise:
     """Hands out dimensions, in the order asked for, while a kernel is traced.
 
     Each request gets one *lead* row and `size` *bulk* rows. The first `leads` Sobol dimensions, which are the
-    best, are kept for lead rows: jump counts, common factors and scalar marks.
+    best, are kept for lead rows: jump counts, common factors and scalar marks. The first lead row starts with the
+    first dimension, which is the one that has strata.
     """
 
     def __init__(self, table: Sobol, leads: int, seed: Array, block: Array) -> None:
@@ -92,12 +101,11 @@ class Noise:
         counter = block * self.paths + jnp.arange(self.paths, dtype=jnp.uint32)
         self._shift, self._counter = lax.optimization_barrier((shift, _mix(_mix(counter ^ seed[0]) + seed[1])))
         self._table, self._seed = table.block, seed
-        self._next, self._end = [min(_FIRST_DRAWS, leads), leads], [leads, dimensions]
+        self._next, self._end = [min(FIRST_DRAWS, leads), leads], [leads, dimensions]
         self._ahead, self._hashed = 0, dimensions
 
     def _rows(self, pool: int, size: int, draws: int) -> Callable[[Array | int], Array]:
-        # A lead row's first draw matters most, so it goes ahead of the later draws of rows that were asked for earlier.
-        is_ahead = pool == 0 and draws > 0 and self._ahead < min(_FIRST_DRAWS, self._end[0])
+        is_ahead = pool == 0 and draws > 0 and self._ahead < min(FIRST_DRAWS, self._end[0])
         first, start = self._ahead if is_ahead else self._next[pool], self._next[pool] - is_ahead
         draws = min(draws, (self._end[pool] - start) // size)
         self._next[pool], self._ahead = start + draws * size, self._ahead + is_ahead

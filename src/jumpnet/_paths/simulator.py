@@ -17,7 +17,7 @@ from .building import build
 from .diagnosis import diagnose
 from .jumps import BLOCKS
 from .model import Model
-from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, sobol
 from .stepped import Start
 from .value import summaries, visits
 
@@ -46,7 +46,9 @@ def _dimensions(model: Model) -> tuple[int, int]:
     else:
         path_draws = 1 + bridge.BRIDGE_DRAWS + stepped.JUMP_DRAWS * bool(model.cutter)
         jump_draws = [2 * stepped.JUMP_DRAWS] * len(model.terms)
-    leads = 6 + path_draws + sum(n for n, term in zip(jump_draws, model.terms, strict=True) if term.clocks == 1)
+    leads = (
+        FIRST_DRAWS + path_draws + sum(n for n, term in zip(jump_draws, model.terms, strict=True) if term.clocks == 1)
+    )
     bulk = model.drivers * path_draws + model.dimension * sum(jump_draws)
     first = model.drivers + 2 * model.dimension * len(model.terms)
     return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
@@ -214,8 +216,7 @@ class Simulator:
         self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Up to `block` unweighted paths from each point: their states at `until`, (n, d, paths), and discounts."""
-        d, net = self.problem.dimension, sobol(_dimensions(self.model)[1], self.block, 1)
-        table = Sobol(net.block[:, :paths], net.columns[:0])
+        d, table = self.problem.dimension, self._table.first(paths)
         height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self.width * paths)), 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
 

@@ -34,7 +34,7 @@ def visits(
 
     The two visits share their noise but lie on different paths: each has the right law, which is all that a mean needs.
     """
-    # The first dimension has strata, if any has.
+    # The number of a cutter's jumps comes first, so that the strata sort paths by it.
     counting = noise.take(1)[0] if model.cutter else None
     share = uniform(noise.take(1)[0]) if model.source else jnp.ones(noise.paths)
     time = start.t + share * start.remaining
