@@ -48,6 +48,7 @@ NETWORKS = {
     "digital_5d": (2e-2, lambda p: desk(5).geometric(p[:, 0], p[:, 1:], 100, digital=True)),
     "mean_reverting_2d": (2e-2, _mean_reverting),
     "merton_surface": (1e-2, _surface),
+    "paper_manufactured_10d": (2e-2, lambda p: manufactured(p[:, 0], p[:, 1:])),
     "semilinear_20d": (5e-2, lambda p: manufactured(p[:, 0], p[:, 1:])),
 }
 
@@ -83,11 +84,16 @@ def intervals(name):
     jumps, one = {"intensity": 1, "jump_mean": -0.1, "jump_std": 0.15}, (np.zeros(1), np.full((1, 1), 100.0))
     market = {"vol": 0.2, "rate": 0.05, **jumps}
     heston = {"kappa": 2, "theta": 0.04, "xi": 0.25, "rho": -0.5, "intensity": 0.2, "jump_mean": -0.5, "jump_std": 0.4}
+    # One day has a volatility of 2.2, which a few nodes in time would miss.
+    event = jn.Problem(
+        1, 1, jn.payoffs.call(100), kind="geometric", diffusion=lambda t, x: 0.2 + 2 * (abs(t - 0.4) < 0.5 / 365)
+    )
     # The two puts' values are those of QuantLib's BatesEngine.
     problem, x, exact, tol = {
         "call": (jn.models.merton(jn.payoffs.call(100), 1, **market), 100, _merton(*one)[0], 1e-3),
         "digital": (jn.models.merton(jn.payoffs.digital(100), 1, **market), 100, _merton(*one, digital=True)[0], 1e-3),
         "one_day_put": (jn.models.merton(jn.payoffs.put(90), 1 / 360, **market), 100, 0.01307011759927, 1e-3),
+        "event_call": (event, 100, 100 * (2 * norm.cdf((0.04 + 4.8 / 365) ** 0.5 / 2) - 1), 1e-3),
         "bates_put": (
             jn.models.bates(jn.payoffs.put(100), 0.5, rate=0.03, **heston),
             [100, 0.04],
@@ -102,4 +108,6 @@ def intervals(name):
 
 PARTS = {name: functools.partial(certificates, name, full) for name in NETWORKS}
 PARTS |= {f"quick_{name}": functools.partial(certificates, name, quick) for name in NETWORKS}
-PARTS |= {name: functools.partial(intervals, name) for name in ("call", "digital", "one_day_put", "bates_put")}
+PARTS |= {
+    name: functools.partial(intervals, name) for name in ("call", "digital", "one_day_put", "event_call", "bates_put")
+}

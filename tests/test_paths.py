@@ -173,11 +173,53 @@ def test_the_compensator_is_the_true_one_and_not_the_papers():
     check(problem, 0, 0.229805)
 
 
-def test_coefficients_that_jump_in_time_leave_no_hidden_bias():
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_coefficients_that_jump_in_time_leave_no_hidden_bias(is_direct):
     problem = jn.Problem(
-        1, 1, lambda x: x[0] ** 2, diffusion=lambda t, x: jnp.where(t < 0.51, 1, 3), discount=lambda t, x: 0.1 * t
+        1,
+        1,
+        lambda x: x[0] ** 2,
+        diffusion=lambda t, x: jnp.where(t < 0.51, 1, 3),
+        discount=lambda t, x: 0.1 * t + (0 if is_direct else 0 * x[0]),
     )
-    check(problem, 0, (0.51 + 9 * 0.49) * np.exp(-0.05), level=3, bias=1e-4)
+    assert check(problem, 0, (0.51 + 9 * 0.49) * np.exp(-0.05), level=3, bias=1e-4).is_direct == is_direct
+
+
+@pytest.mark.parametrize(
+    ("sigma", "correlation", "is_direct"),
+    [
+        (lambda t: np.array([0.8, -0.4]) * (2 * (t < 0.65) - 1) * (1 + t), 0.7, True),
+        (lambda t: np.array([[0.8, 0.1], [-0.4, 0.3]]) / (0.2 + t), None, True),
+        (lambda t: np.array([1, 0]) + np.array([-1, 1]) * t, None, True),
+        (lambda t: np.array([1, 0]) + np.array([-1, 1]) * t, 0.7, False),
+    ],
+)
+def test_term_structures_need_no_steps_where_their_means_say_all(sigma, correlation, is_direct):
+    def rate(t):
+        return 60 * t**2
+
+    jump = jn.Jump(lambda t, x: rate(t), jn.Exponential(20, dimension=1), clock="shared")
+    terms = {"diffusion": lambda t, x: sigma(t), "drift": lambda t, x: t**3, "discount": lambda t, x: t * (t > 0.5)}
+    problem = jn.Problem(2, 1, lambda x: jnp.cos(x.sum() - 1), correlation=correlation, jumps=[jump], **terms)
+
+    def symbol(t):
+        loads = sigma(t).sum(0) if sigma(t).ndim == 2 else sigma(t)
+        variance = loads @ loads + 2 * (correlation or 0) * loads.prod()
+        return 2j * t**3 - variance / 2 - t * (t > 0.5) + rate(t) * (20 / (20 - 2j) - 1 - 0.1j)
+
+    exact = np.exp(integrate.quad(symbol, 0.3, 1, points=[0.5], complex_func=True)[0] - 1j).real
+    assert check(problem, 0, exact, t=0.3, level=1 if is_direct else 5, bias=1e-4).is_direct == is_direct
+
+
+def test_a_day_that_holds_half_the_variance_is_found_and_differentiated():
+    def volatility(t, x, event):
+        return 0.2 + event * (jnp.abs(t - 0.4) < 0.001)
+
+    problem = jn.Problem(1, 1, lambda x: jnp.maximum(x[0], 0), diffusion=volatility, parameters={"event": (1, 5)})
+    result, spread = jn.estimate(problem, 0, 0, {"event": 4}, gradient=True), np.sqrt(0.04 * 0.998 + 4.2**2 * 0.002)
+    assert abs(result.value - spread / np.sqrt(2 * np.pi)) <= result.error
+    assert (np.abs(result.gradient - [0.5, 0.0084 / spread / np.sqrt(2 * np.pi)]) <= result.gradient_error).all()
+    assert result.gradient_error.max() < 5e-3
 
 
 def test_self_exciting_claims():

@@ -34,6 +34,8 @@ _LINEAR = REARRANGING | {"add", "add_any", "sub", "neg", "reduce_sum", "cumsum",
 _COMPARING = {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "sign", "floor", "ceil", "round"}
 _KINKED = {"max", "min", "abs", "clamp"}
 _ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
+# If each input is a number times a fixed array, so is the output.
+_SCALING = {"mul", "div", "neg", "sqrt", "dot_general", "broadcast_in_dim", "transpose", "reshape", "squeeze"}
 _CONTINUOUS = (
     _LINEAR | SMOOTH | _KINKED | {"mul", "div", "dot_general", "reduce_max", "reduce_min", "reduce_prod", "select_n"}
 ) | {"sort", "cumprod", "cummax", "cummin"}
@@ -185,6 +187,13 @@ class Program:
             for step in self._reached(name)
         )
 
+    def is_scaled_by(self, name: str) -> bool:
+        """Whether the argument, one number, acts on the result only through one factor that all entries share."""
+        return all(
+            len(step.outputs) == 1 and (math.prod(step.shape) == 1 or step.name in _SCALING)
+            for step in self._reached(name)
+        )
+
     def degree(self, name: str, *, of_exponential: bool = False) -> float:
         """The degree of the result, or of its exponential, as a polynomial in the argument; inf if it is none."""
         degrees = {slot: 1.0 for key, slot in self.code.arguments if key == name}
@@ -214,6 +223,10 @@ def _degree(step: Step, inputs: list[float]) -> float:
     return power * inputs[0] if power > 0 else math.inf
 
 
+def constant(value: Any) -> Program:
+    return Program((value,), _Code((), (0,), (), (0,), (value.shape,), jax.tree.structure(0)))
+
+
 def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtype: Any) -> Program:
     """Trace `function(**arguments)`, for float arguments of the given shapes."""
     from jax.extend.core import Literal
@@ -231,16 +244,16 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
             raise InputError("a function may not use random keys; draw any fixed numbers outside it")
         return aval.dtype
 
-    def constant(value: Any, variable: Any) -> int:
+    def lift(value: Any, variable: Any) -> int:
         constants[slot := next(slots)] = np.asarray(value, dtype_of(variable.aval))
         return slot
 
     def inline(jaxpr: Any, values: Sequence[Any], inputs: Sequence[int]) -> list[int]:
-        known = {variable: constant(value, variable) for variable, value in zip(jaxpr.constvars, values, strict=True)}
+        known = {variable: lift(value, variable) for variable, value in zip(jaxpr.constvars, values, strict=True)}
         known.update(zip(jaxpr.invars, inputs, strict=True))
 
         def read(variables: Sequence[Any]) -> list[int]:
-            return [constant(v.val, v) if isinstance(v, Literal) else known[v] for v in variables]
+            return [lift(v.val, v) if isinstance(v, Literal) else known[v] for v in variables]
 
         for equation in jaxpr.eqns:
             name, aval = equation.primitive.name, equation.outvars[0].aval if equation.outvars else None

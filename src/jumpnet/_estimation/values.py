@@ -27,7 +27,7 @@ class PointValues:
         shared = np.delete(points, np.s_[1 : 1 + d], axis=1)
         self._kinds = np.unique(np.column_stack([shared, classes >> 12]), axis=0, return_inverse=True)[1].ravel()
         crowded = len(points) >= _GROUP / 2 * (self._kinds.max() + 1)
-        self._group = _GROUP if crowded and not pilot.is_stepped and d <= 1000 else 1
+        self._group = _GROUP if crowded and self.simulator.model.is_direct and d <= 1000 else 1
         self.slopes: tuple[str, ...] = ()
 
     def cost(self, level: int) -> float:

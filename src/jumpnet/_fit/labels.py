@@ -42,7 +42,7 @@ class Labeller:
 
     def __init__(self, pilot: Pilot, certifier: Certifier, rng: np.random.Generator, guess: FirstGuess | None) -> None:
         self.pilot, self.certifier, self.problem = pilot, certifier, pilot.simulator.problem
-        self.group = 1 if pilot.is_stepped or certifier.along_paths else 4
+        self.group = 4 if pilot.simulator.model.is_direct and not certifier.along_paths else 1
         self._tilted: TiltedSampler | None = None
         groups, _ = self.points(rng, 256)
         lengths = groups[..., 1:].std((0, 1))

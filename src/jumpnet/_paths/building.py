@@ -19,7 +19,7 @@ from .._problem import Jump, Problem
 from .._tracing import Program
 from .._variates import correlate, correlation_root
 from .compensator import mean_move
-from .model import Model, Term
+from .model import Model, Term, over_paths
 
 
 def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
@@ -44,18 +44,27 @@ def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[...,
     rates = problem.program(lambda **values: intensity(**values).reshape(-1), dtype)
     most = max((rate.max() for rate in problem.values(problem.program(intensity))), default=0) * problem.horizon
     is_gaussian = isinstance(jump.marks, Normal) and program.degree("z") <= 1 and len(shape) < 2
-    if most > _limits.VISITED_JUMPS and not (is_gaussian or "z" not in program.uses):
-        raise InputError(
-            f"intensity: with these marks a clock may expect {_limits.VISITED_JUMPS:,} jumps, not {most:g}"
-        )
+    limit = _limits.JUMPS if is_gaussian or "z" not in program.uses else _limits.VISITED_JUMPS
+    if most > limit:
+        raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {most:g}")
     marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
-    # With parameters the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
-    window, may_cut = _window(most, bool(rates.uses)), clocks == 1 and "x" in program.uses and most <= 8
+    # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
+    window = _window(most or min(_peak(problem, rates) * problem.horizon, limit), bool(rates.uses))
+    may_cut = clocks == 1 and "x" in program.uses and most <= 8
     needs_spare = jump.compensated and not mean
     term = Term(
         rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"}
     )
     return term, mean and (lambda **values: intensity(**values) * mean(**values))
+
+
+def _peak(problem: Problem, rates: Program) -> float:
+    """About the highest of an intensity that depends on t and not on x, or else 0."""
+    if rates.uses & {"t", "x"} != {"t"}:
+        return 0
+    times = problem.horizon * (np.arange(1024) + 0.5) / 1024
+    values = np.array([jax.jit(over_paths)(rates, sample, t=times).max(0) for sample in problem.parameter_samples])
+    return float(values.max(where=np.isfinite(values), initial=0))
 
 
 def _window(mean: float, roomy: bool) -> int:

@@ -98,10 +98,24 @@ class Model:
         return [program for term in self.terms for program in (term.intensity, term.size, term.marks)]
 
     @property
+    def _coefficients_use(self) -> set[str]:
+        return set().union(*(p.uses for p in (self.drift, self.diffusion, self.discount, *self.jump_programs)))
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether a path's end can be drawn with no time steps, if need be from the coefficients' means over time."""
+        uses, sigma = self._coefficients_use, self.diffusion
+        if "x" in uses or any(term.needs_spare or "t" in term.size.uses for term in self.terms):
+            return False
+        # A mean volatility for each coordinate does not give the covariances, unless all change in proportion.
+        is_uncorrelated = len(sigma.shape) == 1 and not self.correlation.code.shapes
+        # A source would need the means up to another time on each path.
+        return "t" not in uses or (self.source is None and (is_uncorrelated or sigma.is_scaled_by("t")))
+
+    @property
     def is_exact(self) -> bool:
-        """Whether the displacement has independent, stationary increments, which need no time steps."""
-        programs = (self.drift, self.diffusion, self.discount, *self.jump_programs)
-        return not any(p.uses & {"t", "x"} for p in programs) and not any(t.needs_spare for t in self.terms)
+        """Whether paths have no bias, and so no levels."""
+        return self.is_direct and "t" not in self._coefficients_use
 
     @property
     def cutter(self) -> Term | None:
@@ -147,7 +161,7 @@ class Model:
         else:
             is_random = any(name in p.uses for p in (self.correlation, *self.jump_programs))
             is_continuous = all(p.is_continuous(name) for p in (self.drift, self.diffusion, self.discount, *payoffs))
-            is_smooth = self.is_exact and is_continuous and not is_random
+            is_smooth = self.is_direct and is_continuous and not is_random
         moves = name == "x" or name in self.drift.uses | self.diffusion.uses
         return is_smooth and all(p.is_continuous("u") and (not moves or p.is_continuous("x")) for p in payoffs)
 

@@ -41,7 +41,7 @@ class NotFiniteError(InputError):
 
 def _dimensions(model: Model) -> tuple[int, int]:
     """How many Sobol dimensions to keep for lead rows, and how many in all."""
-    if model.is_exact:
+    if model.is_direct:
         path_draws, jump_draws = 1, [1 + exact.mark_draws(term) for term in model.terms]
     else:
         path_draws = 1 + bridge.BRIDGE_DRAWS + stepped.JUMP_DRAWS * bool(model.cutter)
@@ -110,11 +110,11 @@ class Simulator:
 
     def __init__(self, problem: Problem, dtype: Any = np.float32) -> None:
         self.problem, self.dtype, self.model = problem, dtype, build(problem, dtype)
-        self.block = 256 if self.model.is_exact and problem.dimension <= 2 else 128 if self.model.cutter else 64
+        self.block = 256 if self.model.is_direct and problem.dimension <= 2 else 128 if self.model.cutter else 64
         self._table = sobol(_dimensions(self.model)[1], self.block, _STRATA if self.model.cutter else 1)
         self._resident = Resident((self.model, self._table))
         programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
-        sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"x", "z"} for step in p.code.steps]
+        sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"t", "x", "z"} for step in p.code.steps]
         # The most numbers that one path holds at once.
         self.width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
         # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
@@ -124,7 +124,7 @@ class Simulator:
             np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None],
         )
         for term in self.model.terms:
-            if not self.model.is_exact or not term.is_summed:
+            if not self.model.is_direct or not term.is_summed:
                 count = max(np.nan_to_num(self.evaluate(term.intensity, middle)[0], posinf=0) * problem.horizon, 0)
                 self._visits += 0.7 * (count + 2 * count**0.5 + 1)
                 self._segments += (0.7 + 0.8 * count) * (term is self.model.cutter)
@@ -135,10 +135,11 @@ class Simulator:
         Plans are made from it, and never from a clock, so that a seed fixes the result.
         """
         model, d = self.model, self.problem.dimension
-        if model.is_exact:
+        if model.is_direct:
             is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
             dense = is_dense * model.drivers**2 / 30
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
+            noise += (not model.is_exact) * 2**level * self.width * 32 / self.block
             return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
         cells = (2**level + 2 * bool(split)) * self._segments
@@ -172,7 +173,7 @@ class Simulator:
         size, blocks = self.block // strata, paths // self.block * strata
         # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
         lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * size * group))
-        lanes = min(lanes // (1 if self.model.is_exact else 4) or 1, 2**15)
+        lanes = min(lanes // (1 if self.model.is_direct else 4) or 1, 2**15)
         rounds = max(128 if on_cpu() else 4, strata // lanes)
         units, capacity = lanes * rounds, lanes * rounds // 4
         # Jobs are cut small enough that every lane of every process gets several.

@@ -1,4 +1,4 @@
-"""Time steps, for coefficients that depend on t or x.
+"""Time steps, for coefficients that depend on x, or on t in a way that `averaged` cannot take.
 
 One jump term whose size depends on x, if it has a constant, modest intensity, cuts each path into segments at its
 exact jump times; otherwise a path is one segment. Level l has 2^l equal cells in each segment, and each cell is

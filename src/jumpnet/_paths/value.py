@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from .._variates import uniform
 from . import exact, stepped
+from .averaged import averaged
 from .model import Model, over_paths
 from .noise import Noise
 from .stepped import Start, Visit
@@ -38,7 +39,7 @@ def visits(
     counting = noise.take(1)[0] if model.cutter else None
     share = uniform(noise.take(1)[0]) if model.source else jnp.ones(noise.paths)
     time = start.t + share * start.remaining
-    if not model.is_exact:
+    if not model.is_direct:
         walk = stepped.walker(model, noise, counting, start, force)
         spans = start.remaining * jnp.stack([jnp.ones_like(share), share][: 1 + (force and model.source is not None)])
 
@@ -50,6 +51,7 @@ def visits(
             return Visit(*(part[0] for part in visits)), Visit(*(part[-1] for part in visits))
 
         return time, both
+    model = model if model.is_exact else averaged(model, noise, start)
     sample, rate = exact.displacement(model, noise, start.parameters, force), model.discount(**start.parameters)
 
     def reach(elapsed: Array) -> Callable[[Array], Visit]:
