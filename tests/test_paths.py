@@ -196,7 +196,7 @@ def test_coefficients_that_jump_in_time_leave_no_hidden_bias(is_direct):
 )
 def test_term_structures_need_no_steps_where_their_means_say_all(sigma, correlation, is_direct):
     def rate(t):
-        return 60 * t**2
+        return 60 * t**2 * (t > 0.5)
 
     jump = jn.Jump(lambda t, x: rate(t), jn.Exponential(20, dimension=1), clock="shared")
     terms = {"diffusion": lambda t, x: sigma(t), "drift": lambda t, x: t**3, "discount": lambda t, x: t * (t > 0.5)}
@@ -211,15 +211,35 @@ def test_term_structures_need_no_steps_where_their_means_say_all(sigma, correlat
     assert check(problem, 0, exact, t=0.3, level=1 if is_direct else 5, bias=1e-4).is_direct == is_direct
 
 
-def test_a_day_that_holds_half_the_variance_is_found_and_differentiated():
-    def volatility(t, x, event):
-        return 0.2 + event * (jnp.abs(t - 0.4) < 0.001)
+def test_an_hour_that_holds_half_the_variance_is_resolved_from_the_first_level():
+    problem = jn.Problem(1, 1, jn.payoffs.call(0), diffusion=lambda t, x: 0.2 + 20 * (jnp.abs(t - 0.4) < 5e-5))
+    for seed in range(4):
+        result = jn.estimate(problem, [0, *[0.9] * 40], 0, tol=1e-2, seed=seed)
+        assert abs(result.value[0] - np.sqrt((0.04 + 408e-4) / 2 / np.pi)) <= result.error[0]
 
-    problem = jn.Problem(1, 1, lambda x: jnp.maximum(x[0], 0), diffusion=volatility, parameters={"event": (1, 5)})
-    result, spread = jn.estimate(problem, 0, 0, {"event": 4}, gradient=True), np.sqrt(0.04 * 0.998 + 4.2**2 * 0.002)
-    assert abs(result.value - spread / np.sqrt(2 * np.pi)) <= result.error
-    assert (np.abs(result.gradient - [0.5, 0.0084 / spread / np.sqrt(2 * np.pi)]) <= result.gradient_error).all()
-    assert result.gradient_error.max() < 5e-3
+
+def test_a_term_structure_is_differentiated_where_a_loading_is_zero():
+    def diffusion(t, x, rho):
+        return (1 + t) * jnp.array([[1, 0], [rho, jnp.sqrt(1 - rho**2)]])
+
+    simulator = Simulator(jn.Problem(2, 1, jnp.prod, diffusion=diffusion, parameters={"rho": (-0.5, 0.5)}))
+    assert simulator.model.is_pathwise("rho")
+    sums = simulator.run(np.zeros((1, 1, 4)), seeds(np.random.default_rng(0), 1, 32), 4096, slopes=("rho",))
+    assert abs(sums.slopes.mean() - 7 / 3) <= 4.5 * sums.slopes.std() / 32**0.5 + 1e-4 < 0.01
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"diffusion": lambda t, x: jnp.sqrt(0.8 - t)}, "the state is NaN"),
+        ({"jumps": [jn.Jump(1, jn.Normal(0, 1), size=lambda t, x, z: jnp.sqrt(z), compensated=False)]}, "state is NaN"),
+        ({"jumps": [jn.Jump(lambda t, x: 0.5 - t, jn.Constant(1))]}, "intensity: is negative"),
+    ],
+)
+def test_a_payoff_that_only_compares_hides_no_nan(terms, message):
+    simulator = Simulator(jn.Problem(1, 1, lambda x: jnp.where(x[0] > 0, 0.0, 1.0), **terms))
+    with pytest.raises(jn.InputError, match=message):
+        simulator.run(np.array([[[0.6, 0]]]), seeds(np.random.default_rng(0), 1, 1), simulator.block)
 
 
 def test_self_exciting_claims():

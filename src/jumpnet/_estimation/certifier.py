@@ -187,7 +187,7 @@ class Certifier:
         return _compare(values, part.kept[1])
 
     def _share(self, share: float) -> float:
-        return share * (1 - _BIAS_SHARE * self.pilot.is_stepped) / len(self._parts)
+        return share * (1 - _BIAS_SHARE * self.pilot.has_levels) / len(self._parts)
 
     def certify(self, network: Measured, rng: np.random.Generator, share: float) -> Certificate:
         """One look, as the last `read` planned it, that spends `share` of the allowed failure rate."""

@@ -133,7 +133,7 @@ class StepBias:
     @property
     def work(self) -> float:
         """The modelled cost of `bound`, if it must be measured again."""
-        return self._work(1024) if self.pilot.is_stepped and not self._is_current else 0
+        return self._work(1024) if self.pilot.has_levels and not self._is_current else 0
 
     def refine(self, rng: np.random.Generator, forecast: float, rate: float, work: float, solution: Any) -> bool:
         """Aim below the `forecast`, if it is larger for its cost than `rate`. Returns whether the plan changed."""
@@ -149,7 +149,7 @@ class StepBias:
 
     def aim(self, rng: np.random.Generator, target: float, work: float, solution: Any = None) -> float:
         """Refine until the bound should be within `target`, or would cost more than `work`. Returns that forecast."""
-        if not self.pilot.is_stepped:
+        if not self.pilot.has_levels:
             return 0
         while True:
             self._last = self._last or self._look(rng, 256, 1, solution)
@@ -183,7 +183,7 @@ class StepBias:
         return Ladder(self.pilot, levels[base], tuple(np.clip(shares, 1 / 256, 1)))
 
     def bound(self, rng: np.random.Generator, share: float, solution: Any = None) -> float:
-        if not self.pilot.is_stepped:
+        if not self.pilot.has_levels:
             return 0
         if not self._is_current:
             self._bound = (self._top, self._paths), self._look(rng, 1024, share, solution).bound

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
+from .._paths.averaged import resolving_level
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.simulator import NotFiniteError, Simulator
@@ -36,7 +37,7 @@ class Pilot:
     rounding: float
 
     @property
-    def is_stepped(self) -> bool:
+    def has_levels(self) -> bool:
         return not self.simulator.model.is_exact
 
     @property
@@ -73,7 +74,7 @@ def run_pilot(
             return first
         return _coarsest_level(functools.partial(means, simulator, starts), first)
 
-    level = settled(double, sample, 0)
+    level = settled(double, sample, resolving_level(double.problem, double.model) if double.model.is_direct else 0)
     fine = 0 if double.model.is_exact else min(level + 3, MAX_LEVEL)
     exact = means(double, sample, fine)
     norm = rms(exact.mean(1))

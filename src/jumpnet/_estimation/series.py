@@ -63,7 +63,7 @@ class Series:
         count, model = len(quantity.sensitivity), pilot.simulator.model
         self._terms: list[_Term] = []
         self._largest, self._total, self._missed = np.zeros(count), np.zeros(count), np.zeros(count)
-        self._top = np.full(count, max(3, 4 - pilot.level) if pilot.is_stepped else 0)
+        self._top = np.full(count, max(3, 4 - pilot.level) if pilot.has_levels else 0)
         # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
         programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
         self._is_rough = any(p.may_jump("x") for p in programs) or any("x" in t.intensity.uses for t in model.terms)
@@ -120,7 +120,7 @@ class Series:
     def _assess(self, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The value, its error, and the part of the error that is step bias beyond doubt."""
         means = np.array([term.mean for term in self._terms])
-        if not self.pilot.is_stepped:
+        if not self.pilot.has_levels:
             return means[0], widths[0], 0 * widths[0]
         weights = self._weights()
         value, last, before = (weights * means).sum(1)
@@ -175,7 +175,7 @@ class Series:
 
     def _choose(self, widths: np.ndarray, rows: np.ndarray, columns: np.ndarray, is_biased: np.ndarray) -> np.ndarray:
         """For each point, the term whose doubling gains the most for its cost, or a new level."""
-        if not self.pilot.is_stepped:
+        if not self.pilot.has_levels:
             return 0 * rows
         squares = (self._weights()[:2, :, rows, 0] * widths[:, rows, columns]) ** 2
         totals = squares.sum(1, keepdims=True)

@@ -18,8 +18,9 @@ from .._laws import Discrete, Normal
 from .._problem import Jump, Problem
 from .._tracing import Program
 from .._variates import correlate, correlation_root
+from .averaged import scan
 from .compensator import mean_move
-from .model import Model, Term, over_paths
+from .model import Model, Term
 
 
 def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
@@ -48,23 +49,16 @@ def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[...,
     if most > limit:
         raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {most:g}")
     marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
+    if rates.uses & {"t", "x"} == {"t"}:
+        most = min(scan(problem, problem.program(intensity))[1].max() * problem.horizon, limit)
     # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
-    window = _window(most or min(_peak(problem, rates) * problem.horizon, limit), bool(rates.uses))
+    window = _window(most, bool(rates.uses))
     may_cut = clocks == 1 and "x" in program.uses and most <= 8
     needs_spare = jump.compensated and not mean
     term = Term(
         rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"}
     )
     return term, mean and (lambda **values: intensity(**values) * mean(**values))
-
-
-def _peak(problem: Problem, rates: Program) -> float:
-    """About the highest of an intensity that depends on t and not on x, or else 0."""
-    if rates.uses & {"t", "x"} != {"t"}:
-        return 0
-    times = problem.horizon * (np.arange(1024) + 0.5) / 1024
-    values = np.array([jax.jit(over_paths)(rates, sample, t=times).max(0) for sample in problem.parameter_samples])
-    return float(values.max(where=np.isfinite(values), initial=0))
 
 
 def _window(mean: float, roomy: bool) -> int:

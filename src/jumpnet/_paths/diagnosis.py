@@ -26,7 +26,8 @@ def diagnose(simulator: "Simulator", point: np.ndarray, seed: np.ndarray, level:
         return not np.isfinite(simulator.evaluate(program, points)).all()
 
     for index, term in enumerate(model.terms):
-        if not (simulator.evaluate(term.intensity, visited[np.isfinite(visited).all(1)]) >= 0).all():
+        known = np.isfinite(visited).all(1) | ("x" not in term.intensity.uses)
+        if not (simulator.evaluate(term.intensity, np.vstack([point, visited[known]])) >= 0).all():
             return f"process.jumps[{index}].intensity: is negative or NaN {origin}"
     if not np.isfinite(x).all():
         return f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"

@@ -104,13 +104,17 @@ class Model:
     @property
     def is_direct(self) -> bool:
         """Whether a path's end can be drawn with no time steps, if need be from the coefficients' means over time."""
-        uses, sigma = self._coefficients_use, self.diffusion
+        uses = self._coefficients_use
         if "x" in uses or any(term.needs_spare or "t" in term.size.uses for term in self.terms):
             return False
         # A mean volatility for each coordinate does not give the covariances, unless all change in proportion.
-        is_uncorrelated = len(sigma.shape) == 1 and not self.correlation.code.shapes
+        is_enough = self.is_uncorrelated or self.diffusion.is_scaled_by("t")
         # A source would need the means up to another time on each path.
-        return "t" not in uses or (self.source is None and (is_uncorrelated or sigma.is_scaled_by("t")))
+        return "t" not in uses or (is_enough and self.source is None)
+
+    @property
+    def is_uncorrelated(self) -> bool:
+        return len(self.diffusion.shape) == 1 and not self.correlation.code.shapes
 
     @property
     def is_exact(self) -> bool:

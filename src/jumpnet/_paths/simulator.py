@@ -13,6 +13,7 @@ from .._errors import InputError
 from .._problem import Problem
 from .._tracing import Program
 from . import bridge, exact, stepped
+from .averaged import NODES
 from .building import build
 from .diagnosis import diagnose
 from .jumps import BLOCKS
@@ -51,7 +52,8 @@ def _dimensions(model: Model) -> tuple[int, int]:
     )
     bulk = model.drivers * path_draws + model.dimension * sum(jump_draws)
     first = model.drivers + 2 * model.dimension * len(model.terms)
-    return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
+    offset = model.is_direct and not model.is_exact
+    return leads, min(leads + offset + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
 
 
 def _start(model: Model, row: Array, level: Array, mirror: Any = 1) -> Start:
@@ -116,7 +118,8 @@ class Simulator:
         programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
         sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"t", "x", "z"} for step in p.code.steps]
         # The most numbers that one path holds at once.
-        self.width = max(problem.dimension, self.model.drivers, *sizes, *(t.window // 8 for t in self.model.terms))
+        sizes += [term.window // 8 if self.model.is_direct or term.may_cut else 4 for term in self.model.terms]
+        self.width = max(problem.dimension, self.model.drivers, *sizes)
         # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
         self._segments, self._visits, middle = (
             1.0,
@@ -139,7 +142,7 @@ class Simulator:
             is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
             dense = is_dense * model.drivers**2 / 30
             noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
-            noise += (not model.is_exact) * 2**level * self.width * 32 / self.block
+            noise += (not model.is_exact) * 2**level * self.width * NODES / 2 / self.block
             return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
         split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
         cells = (2**level + 2 * bool(split)) * self._segments

@@ -56,6 +56,9 @@ def visits(
 
     def reach(elapsed: Array) -> Callable[[Array], Visit]:
         y, log_weight = sample(elapsed)
+        if not all(p.is_continuous("x") for p in (model.terminal, model.source) if p):
+            # A state that is NaN must show, also behind a payoff that only compares it.
+            log_weight = jnp.where((y < jnp.inf).all(0), log_weight, jnp.nan)
         growth = lax.optimization_barrier(model.growth(y))
         return lambda x: Visit(lax.optimization_barrier(model.position(x, growth)), -rate * elapsed, log_weight)
 
