@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jumpnet._devices import precision
+from jumpnet._devices import kernel, precision
 from jumpnet._paths.building import _window
 from jumpnet._paths.jumps import BLOCKS, poisson
 from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
@@ -45,7 +45,7 @@ def test_no_two_draws_share_a_dimension():
 
 
 def test_no_draw_is_infinite():
-    finite = jax.jit(lambda seed: jnp.isfinite(normal(draws(seed, 1024, 64))).all())
+    finite = kernel()(lambda seed: jnp.isfinite(normal(draws(seed, 1024, 64))).all())
     assert all(finite(seed) for seed in seeds(np.random.default_rng(0), 100))
 
 

@@ -71,11 +71,6 @@ def test_an_estimate_is_the_same_on_more_devices(start):
     np.testing.assert_allclose(values(output(one)), values(output(three)), rtol=1e-6)
 
 
-def test_solve_uses_every_device(start):
-    summary = json.loads(output(start("solve", "p.toml", "--json", JAX_NUM_CPU_DEVICES="2")))
-    assert (summary["met"], summary["devices"]) == (True, 2)
-
-
 def test_two_processes_give_what_one_gives(start, pair):
     first, second = pair(*ESTIMATE)
     np.testing.assert_allclose(values(output(first)), values(output(start(*ESTIMATE))), rtol=1e-6)
@@ -98,9 +93,9 @@ def test_a_lost_worker_ends_the_run_and_the_checkpoint_survives(start, pair, tmp
     assert (summary["met"], summary["resumed"], summary["devices"], output(second)) == (True, True, 2, "")
 
 
-def test_the_same_command_resumes_after_a_kill(start, tmp_path):
+def test_the_same_command_resumes_after_a_kill_and_uses_every_device(start, tmp_path):
     solve = ["solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "3e-3"]
     wait_for(tmp_path / "saved" / "checkpoint.safetensors", process := start(*solve))
     process.kill()
-    summary = json.loads(output(start(*solve)))
-    assert (summary["met"], summary["resumed"]) == (True, True)
+    summary = json.loads(output(start(*solve, JAX_NUM_CPU_DEVICES="2")))
+    assert (summary["met"], summary["resumed"], summary["devices"]) == (True, True, 2)
