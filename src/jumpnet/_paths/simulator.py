@@ -117,8 +117,8 @@ class Simulator:
         self._resident = Resident((self.model, self._table))
         programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
         sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"t", "x", "z"} for step in p.code.steps]
-        # The most numbers that one path holds at once.
         sizes += [term.window // 8 if self.model.is_direct or term.may_cut else 4 for term in self.model.terms]
+        # The most numbers that one path holds at once.
         self.width = max(problem.dimension, self.model.drivers, *sizes)
         # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
         self._segments, self._visits, middle = (
