@@ -6,9 +6,9 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
-from jumpnet._certify import measured, new_certifier
+from jumpnet._certify.callables import measured, new_certifier
+from jumpnet._certify.tilted import TiltedSampler
 from jumpnet._devices import Clock
-from jumpnet._estimation.tilted import TiltedSampler
 from jumpnet._paths.region import RegionSampler
 from jumpnet._paths.simulator import Simulator
 

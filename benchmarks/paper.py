@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpnet as jn
-from jumpnet._certify import new_certifier
+from jumpnet._certify.callables import new_certifier
 from jumpnet._construct.assembly import Assembler
 from jumpnet._construct.network import formula
-from jumpnet._estimation.tolerance import Tolerance
 from jumpnet._evaluation import evaluate
 from jumpnet._files.problem_file import parse_problem
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
+from jumpnet._sampling.tolerance import Tolerance
 
 from .common import figure, header, problem_path, region_points, relative_error, row, save
 from .exact import Paper

@@ -5,8 +5,7 @@ import pytest
 from scipy import special, stats
 
 from jumpnet._devices import kernel, precision
-from jumpnet._paths.building import _window
-from jumpnet._paths.jumps import BLOCKS, poisson
+from jumpnet._paths.jumps.counts import BLOCKS, poisson, poisson_window
 from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
 from jumpnet._variates import normal
 
@@ -20,19 +19,17 @@ def test_the_normal_quantile_is_right_down_to_the_last_bit(dtype, accuracy):
         np.testing.assert_allclose(normal(jnp.asarray(~bits)), -exact, atol=accuracy)
 
 
-def draws(seed, blocks, size, strata=1):
+def draws(seed, blocks, size):
     def block(number):
-        return Noise(sobol(64, 64 * strata, strata), 0, seed, number).take(size, lead=False)[1]
+        return Noise(sobol(64, 64), 0, seed, number).take(size, lead=False)[1]
 
     return jax.vmap(block, out_axes=1)(jnp.arange(blocks)).reshape(size, -1)
 
 
-@pytest.mark.parametrize("strata", [1, 8])
-def test_blocks_join_into_one_net(strata):
-    bits = np.asarray(draws(jnp.array([1, 2], jnp.uint32), 64, 64, strata))
+def test_blocks_join_into_one_net():
+    bits = np.asarray(draws(jnp.array([1, 2], jnp.uint32), 64, 64))
     assert all(len(np.unique(row >> 20)) == 4096 for row in bits)
     assert len(np.unique(bits[:2] >> 26, axis=1).T) == 4096
-    assert (bits[0] // (2**32 / strata) == np.arange(4096) // 64 % strata).all()
 
 
 def test_no_two_draws_share_a_dimension():
@@ -60,7 +57,7 @@ def test_hashed_bits_are_uniform_and_uncorrelated():
 @pytest.mark.parametrize("mean", [0, 1e-4, 0.7, 7.5, 110, 800, 1e5])
 def test_poisson_counts_invert_the_law(mean):
     bits = (np.arange(2**14, dtype=np.uint32) << 18) + 2**17
-    count = jax.vmap(lambda bits: poisson(jnp.full((1, 1), mean), bits, _window(mean, False)), axis_name=BLOCKS)
+    count = jax.vmap(lambda bits: poisson(jnp.full((1, 1), mean), bits, poisson_window(mean)), axis_name=BLOCKS)
     exact = stats.poisson.isf((bits + 0.5) / 2**32, mean) if mean else 0
     difference = np.asarray(count(bits[None, None]))[0, 0] - exact
     assert np.abs(difference).max() <= 1

@@ -7,10 +7,12 @@ import pytest
 from scipy import integrate
 
 import jumpnet as jn
-from jumpnet._estimation.labels import difference
+from jumpnet._paths.jumps.clocks import MarkovClock
 from jumpnet._paths.model import over_paths
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
+from jumpnet._paths.valuation import is_pathwise
+from jumpnet._sampling.labels import difference
 from jumpnet._tracing import trace
 
 ROWS = np.array([[0.3, -0.2], [-0.5, 0.1], [0.1, 0.4]])
@@ -58,7 +60,7 @@ def check(problem, x, exact, *, t=0.0, level=0, paths=2**12, bias=2e-6):
     error = means.std(ddof=1) / 32**0.5
     assert abs(means.mean() - exact) <= 4.5 * error + bias * max(abs(exact), 1)
     assert error < 0.01 * abs(exact)
-    return simulator.model
+    return simulator.scheme
 
 
 def exponent(mgf, a, clock, intensity, geometric, compensated=True):
@@ -97,7 +99,7 @@ def test_steps_agree_with_the_closed_form_when_they_are_not_needed(clock):
         2, 1, lambda x: jnp.cos(x.sum() + 0.4), diffusion=0.3, jumps=[jump], source=lambda t, x: jnp.cos(x.sum())
     )
     symbol = -0.09 + exponent(mgf, np.array([1j, 1j]), clock, 2, [False, False], compensated=False)
-    assert not check(problem, 0, (np.exp(0.4j + symbol) + np.expm1(symbol) / symbol).real, level=2).is_exact
+    assert not check(problem, 0, (np.exp(0.4j + symbol) + np.expm1(symbol) / symbol).real, level=2).shares_noise
 
 
 @pytest.mark.parametrize("intensity", [0.01, 1.5, 7])
@@ -121,7 +123,7 @@ def test_paths_that_are_cut_at_their_jumps_keep_the_law(intensity):
         return np.exp(integrate.quad(symbol, 0, s, complex_func=True)[0])
 
     exact = (mean(1) * np.exp(-0.5j)).real + integrate.quad(lambda s: mean(s).real, 0, 1)[0]
-    assert check(problem, 0, exact, level=5, bias=1e-4).cutter
+    assert check(problem, 0, exact, level=5, bias=1e-4).process is MarkovClock
 
 
 def test_an_intensity_that_peaks_inside_a_parameters_range():
@@ -182,7 +184,7 @@ def test_coefficients_that_jump_in_time_leave_no_hidden_bias(is_direct):
         diffusion=lambda t, x: jnp.where(t < 0.51, 1, 3),
         discount=lambda t, x: 0.1 * t + (0 if is_direct else 0 * x[0]),
     )
-    assert check(problem, 0, (0.51 + 9 * 0.49) * np.exp(-0.05), level=3, bias=1e-4).is_direct == is_direct
+    assert check(problem, 0, (0.51 + 9 * 0.49) * np.exp(-0.05), level=3, bias=1e-4).shares_noise == is_direct
 
 
 @pytest.mark.parametrize(
@@ -208,7 +210,7 @@ def test_term_structures_need_no_steps_where_their_means_say_all(sigma, correlat
         return 2j * t**3 - variance / 2 - t * (t > 0.5) + rate(t) * (20 / (20 - 2j) - 1 - 0.1j)
 
     exact = np.exp(integrate.quad(symbol, 0.3, 1, points=[0.5], complex_func=True)[0] - 1j).real
-    assert check(problem, 0, exact, t=0.3, level=1 if is_direct else 5, bias=1e-4).is_direct == is_direct
+    assert check(problem, 0, exact, t=0.3, level=1 if is_direct else 5, bias=1e-4).shares_noise == is_direct
 
 
 def test_an_hour_that_holds_half_the_variance_is_resolved_from_the_first_level():
@@ -223,7 +225,7 @@ def test_a_term_structure_is_differentiated_where_a_loading_is_zero():
         return (1 + t) * jnp.array([[1, 0], [rho, jnp.sqrt(1 - rho**2)]])
 
     simulator = Simulator(jn.Problem(2, 1, jnp.prod, diffusion=diffusion, parameters={"rho": (-0.5, 0.5)}))
-    assert simulator.model.is_pathwise("rho")
+    assert is_pathwise(simulator.scheme, "rho")
     sums = simulator.run(np.zeros((1, 1, 4)), seeds(np.random.default_rng(0), 1, 32), 4096, slopes=("rho",))
     assert abs(sums.slopes.mean() - 7 / 3) <= 4.5 * sums.slopes.std() / 32**0.5 + 1e-4 < 0.01
 
@@ -265,22 +267,22 @@ def test_a_jump_that_resets_the_state():
         mean_cosine(1, -0.2 * np.exp(2), 0)
         + integrate.quad(lambda s: 2 * mean_cosine(s, 0, np.exp(4 * s) / 4), 0, 1)[0]
     )
-    assert check(problem, 0.3, exact, level=5, bias=1e-4).cutter
+    assert check(problem, 0.3, exact, level=5, bias=1e-4).process is MarkovClock
 
 
 @pytest.mark.parametrize(
     ("drift", "diffusion", "order"),
-    [(lambda t, x: -x, 1.0, 2), (lambda t, x: x, lambda t, x: x / 2, 1)],
+    [(lambda t, x: -jnp.sinh(x), 1.0, 2), (lambda t, x: x, lambda t, x: x / 2, 1)],
 )
 def test_the_order_of_the_steps(drift, diffusion, order):
     simulator = Simulator(jn.Problem(1, 1, lambda x: x[0] ** 2, drift=drift, diffusion=diffusion), np.float64)
-    words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(3, 7)
+    words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(4, 8)
 
     def run(level, mirror):
         return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, mirror=mirror).mean.mean()
 
-    rate = -np.polyfit(levels, np.log2([abs(difference(run, level)) for level in levels]), 1)[0]
-    assert simulator.model.weak_order == order
+    rate = -np.polyfit(levels, np.log2([abs(difference(simulator.scheme, run, level)) for level in levels]), 1)[0]
+    assert simulator.scheme.flow.weak_order == order
     assert abs(rate - order) < 0.15, rate
 
 
@@ -291,12 +293,12 @@ def test_levels_of_local_noise_differ_at_first_order():
     def run(level, mirror):
         return simulator.run(np.array([[[0.0, 1.0, 0.5]]]), words, 64, level=level, mirror=mirror).mean
 
-    rate = -np.polyfit(levels, np.log2([difference(run, level).std() for level in levels]), 1)[0]
+    rate = -np.polyfit(levels, np.log2([difference(simulator.scheme, run, level).std() for level in levels]), 1)[0]
     assert abs(rate - 1) < 0.15, rate
 
 
 @pytest.mark.parametrize(
-    ("terms", "is_pathwise"),
+    ("terms", "expected"),
     [
         ({"drift": lambda t, x: -x, "diffusion": lambda t, x: 1 + t * jnp.tanh(x)}, True),
         ({"jumps": [jn.Jump(1, jn.Normal(0, 1, dimension=2), size=lambda t, x, z: z - x / 2, clock="shared")]}, True),
@@ -309,11 +311,11 @@ def test_levels_of_local_noise_differ_at_first_order():
         ({"jumps": [jn.Jump(lambda t, x: x**2, jn.Constant(1), clock="own")]}, False),
     ],
 )
-def test_stepped_paths_are_differentiated_only_where_that_is_right(terms, is_pathwise):
+def test_stepped_paths_are_differentiated_only_where_that_is_right(terms, expected):
     problem = jn.Problem(2, 1, lambda x: jnp.cos(x @ np.array([1, 2])), source=lambda t, x: x.prod(), **terms)
     simulator = Simulator(problem, np.float64)
-    assert simulator.model.is_pathwise("x") == is_pathwise
-    if is_pathwise:
+    assert is_pathwise(simulator.scheme, "x") == expected
+    if expected:
         points, words = np.array([0.2, 0.3, -0.4]) + 1e-6 * np.eye(3, k=1)[:, None], np.ones((3, 1, 2), np.uint32)
         sums = simulator.run(points, words, simulator.block, level=2, slopes=("x",))
         np.testing.assert_allclose(sums.slopes[2].ravel(), (sums.mean[:2] - sums.mean[2]).ravel() / 1e-6, atol=1e-4)
@@ -355,6 +357,6 @@ def test_a_function_gives_over_paths_what_it_gives_on_each(function):
 
 
 def test_a_checkpointed_function_is_read_and_random_keys_are_refused():
-    assert Simulator(jn.Problem(1, 1, jax.checkpoint(lambda x: jnp.sin(x[0])))).model.is_pathwise("x")
+    assert is_pathwise(Simulator(jn.Problem(1, 1, jax.checkpoint(lambda x: jnp.sin(x[0])))).scheme, "x")
     with pytest.raises(jn.InputError, match="equation.terminal: .*random keys"):
         jn.Problem(2, 1, lambda x: x @ jax.random.normal(jax.random.key(0), (2,)))

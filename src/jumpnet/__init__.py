@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import models, payoffs, plots, relu
-    from ._certify import certify
+    from ._certify.callables import certify
+    from ._certify.certificate import Certificate
     from ._cluster import join_cluster
     from ._errors import InputError, Interrupted, ToleranceError, WorkerError
     from ._estimate import estimate
-    from ._estimation.certificate import Certificate
-    from ._estimation.points import Estimate
     from ._files.examples import example
     from ._files.problem_file import load_problem
     from ._laws import Constant, Discrete, DoubleExponential, Exponential, LogNormal, Normal, Uniform
     from ._problem import Jump, Problem
     from ._region import Region
+    from ._sampling.points import Estimate
     from ._solution import Solution, load
     from ._solve import Progress, solve
 
@@ -30,12 +30,12 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    "_certify": ["certify"],
+    "_certify.callables": ["certify"],
     "_cluster": ["join_cluster"],
     "_errors": ["InputError", "Interrupted", "ToleranceError", "WorkerError"],
     "_estimate": ["estimate"],
-    "_estimation.certificate": ["Certificate"],
-    "_estimation.points": ["Estimate"],
+    "_certify.certificate": ["Certificate"],
+    "_sampling.points": ["Estimate"],
     "_files.examples": ["example"],
     "_files.problem_file": ["load_problem"],
     "_laws": ["Constant", "Discrete", "DoubleExponential", "Exponential", "LogNormal", "Normal", "Uniform"],

@@ -139,6 +139,8 @@ def solve(
             solution = run(equation, budget=_left(budget, started), progress=progress, **options)
     except (ToleranceError, Interrupted) as error:
         solution, failure = error.solution, error
+        if solution is None:
+            _missed(error, is_first)
     if is_first:
         solution = replace(solution, run=solution.run | {"seconds": time.perf_counter() - started})
         solution.save(out)

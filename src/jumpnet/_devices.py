@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import jax
-from ._errors import WorkerError
+from ._errors import OutOfTime, WorkerError
 
 # XLA's CPU backend splits each small loop among threads, which costs more than it gains, and it drops barriers
 # before it fuses. One kernel for each core, with the barriers kept, is several times faster.
@@ -24,6 +24,9 @@ _CPU_OPTIONS = {
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 # An H100 does the work of 40 to 130 cores, by problem.
 _CORES_PER_ACCELERATOR = 100
+# Once a budget is spent, the work in hand may go on for this many modelled seconds, and this share of the budget.
+_GRACE_SECONDS = 3
+_GRACE_SHARE = 0.05
 
 
 def power_of_two(value: float) -> int:
@@ -76,9 +79,16 @@ def lane_count() -> int:
     return _lanes()[2]
 
 
+@functools.cache
+def total_lanes() -> int:
+    """How many jobs all processes run at once. Shared work is cut by this number, which is the same in each."""
+    own = lane_count()
+    return own if jax.process_count() == 1 else int(_gather(np.array([own], float))[:, 0].sum())
+
+
 def capacity() -> float:
     """How fast the whole run simulates paths, in CPU cores. It follows the hardware, never a clock."""
-    return lane_count() * jax.process_count() if on_cpu() else _CORES_PER_ACCELERATOR * jax.device_count()
+    return total_lanes() if on_cpu() else _CORES_PER_ACCELERATOR * jax.device_count()
 
 
 def submit(job: Callable[[], Any], dtype: Any = np.float32, device: Any = None) -> Future[Any]:
@@ -136,6 +146,11 @@ def agreed(value: float) -> float:
     return value if jax.process_count() == 1 else float(_gather(np.array([value], float)).max())
 
 
+def is_shared(value: float) -> bool:
+    """Whether every process has this same value."""
+    return agreed(value) == -agreed(-value)
+
+
 def from_first(values: np.ndarray) -> np.ndarray:
     """The first process's doubles, on every process."""
     return values if jax.process_count() == 1 else _gather(np.asarray(values, float))[0, : len(values)]
@@ -166,3 +181,22 @@ class Clock:
 
     def left(self) -> float:
         return self.budget - self.elapsed()
+
+
+class Budget(Clock):
+    """The clock of a whole call. Planners aim to end within it; this stops the work if they fail to.
+
+    The grace is counted in modelled work, so that slow compiling alone never costs a result.
+    """
+
+    def __init__(self, budget: float) -> None:
+        super().__init__(budget)
+        self._overdraft = 0.0
+
+    def charge(self, work: float) -> None:
+        """Call it before each piece of work, in every process."""
+        speed = 1e9 * capacity()
+        late = work - max(self.left(), 0) * speed
+        self._overdraft += max(late, 0)
+        if self._overdraft > (_GRACE_SECONDS + _GRACE_SHARE * self.budget) * speed:
+            raise OutOfTime("the budget ran out")

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._certify import measured, new_certifier
-from ._devices import Clock, capacity
-from ._estimation.points import Estimate, estimate_points
-from ._estimation.tolerance import Tolerance
+from ._certify.callables import measured, new_certifier
+from ._devices import Budget, Clock, capacity
 from ._laws import Discrete
 from ._paths.region import RegionSampler
 from ._paths.simulator import Simulator
+from ._sampling.points import Estimate, estimate_points
+from ._sampling.tolerance import Tolerance
 from ._solution import Solution
 
 # Each picture may spend about this long on Monte Carlo.
@@ -61,7 +61,7 @@ def slices(solution: Solution) -> list[Slice]:
         if solution.has_problem and not solution.problem.is_semilinear:
             error = solution.certificate.absolute_error
             tolerance = Tolerance(absolute=error / 2) if 0 < error < math.inf else Tolerance(1e-3)
-            reference = estimate_points(solution.problem, line[checked], tolerance, Clock(_SECONDS / 2), 0, False)
+            reference = estimate_points(solution.problem, line[checked], tolerance, Budget(_SECONDS / 2), 0, False)
         lines.append(
             Slice(
                 domain.columns[column], line[:, column], solution.at_points(line, 0, "extrapolate"), checked, reference

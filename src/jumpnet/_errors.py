@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class ToleranceError(RuntimeError):
-    """The tolerance was missed. `result` is the best solution or estimate that was reached."""
+    """The tolerance was missed. `result` is the best solution or estimate that was reached, if any."""
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
@@ -34,6 +34,14 @@ class Interrupted(KeyboardInterrupt):
 
 class Halt(Exception):
     """A method cannot improve its network any further, for the reason given."""
+
+
+class Unresolved(Halt):
+    """No error bound can be given, for the reason given: paths cannot be shown to converge, or cost too much."""
+
+
+class OutOfTime(Unresolved):
+    """The budget ran out in the middle of a piece of work."""
 
 
 class WorkerError(RuntimeError):

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ._devices import Clock
+from ._devices import Budget
 from ._errors import ToleranceError
-from ._estimation.points import Estimate, estimate_points
-from ._estimation.tolerance import Tolerance, check_positive, check_seed
 from ._points import as_points
 from ._problem import Problem
+from ._sampling.points import Estimate, estimate_points
+from ._sampling.tolerance import Tolerance, check_positive, check_seed
 
 
 def estimate(
@@ -33,7 +33,7 @@ def estimate(
     """
     check_positive("the budget", budget)
     check_seed(seed)
-    tolerance, clock = Tolerance.of(tol, abs_tol, 1e-3), Clock(budget)
+    tolerance, clock = Tolerance.of(tol, abs_tol, 1e-3), Budget(budget)
     points, shape = as_points(problem.domain, t, x, parameters)
     result = estimate_points(problem, np.asarray(points), tolerance, clock, seed, gradient)
     arrays: Any = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}

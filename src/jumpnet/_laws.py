@@ -7,13 +7,13 @@ arrays, with a last axis of the law's dimension; the other methods need that for
 import dataclasses
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from ._arrays import STATIC, Array, jnp, namespace, pytree
+from ._arrays import STATIC, Array, jax, jnp, namespace, pytree
 from ._errors import InputError, about
-from ._variates import check_correlation, correlate, correlated_normals, correlation_root, normal, uniform
+from ._variates import check_correlation, correlate, correlated_normals, correlation_root, far_normal, normal, uniform
 
 LAWS: dict[str, type["Law"]] = {}
 # A point is outside an unbounded region when a tail beyond it has this probability: 5.5 standard deviations.
@@ -31,12 +31,22 @@ def _require(holds: Any, name: str, values: Any, wanted: str) -> None:
         raise InputError(f"{name}: must be {wanted}, not {np.ravel(values)[np.argmin(np.ravel(holds))]:g}")
 
 
+class Tails(Protocol):
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        """The value that each component passes, upward for side 1 and downward for -1, with this probability.
+
+        `chance` broadcasts against (dimension, paths). It may be far smaller than `sample` can reach with 32 bits.
+        """
+
+
 @dataclass(frozen=True, eq=False)
 class Law:
     """`dimension=1` makes a draw one number. Otherwise lists set its length, which defaults to the problem's."""
 
     name: ClassVar[str]
     is_bounded: ClassVar[bool] = False
+    # Its upper tail falls more slowly than any exponential, so that E exp(a z) is infinite for every a > 0.
+    is_subexponential: ClassVar[bool] = False
     dimension: int | None = field(default=None, kw_only=True, metadata=STATIC)
 
     def fields(self) -> dict[str, Any]:
@@ -71,6 +81,13 @@ class Law:
         return self._quantile(lead[None] if lead is not None and len(bulk) == 1 else bulk)
 
     def _quantile(self, bits: Array) -> Array:
+        raise NotImplementedError
+
+    def tails(self) -> "Tails":
+        """The far quantiles of a prepared law."""
+        return self
+
+    def far_quantile(self, chance: Array, side: int) -> Array:
         raise NotImplementedError
 
     def moments(self) -> tuple[Array, Array]:
@@ -157,6 +174,9 @@ class Normal(_Gaussian):
     def sample(self, lead: Array | None, bulk: Array) -> Array:
         return self.mean[:, None] + self.scatter(lead, bulk)
 
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        return self.mean[:, None] + side * self.std[:, None] * far_normal(chance)
+
     def moments(self) -> tuple[Array, Array]:
         return self.mean, self.std
 
@@ -180,6 +200,7 @@ class LogNormal(_Gaussian):
     """The exponential of a normal law; `correlation` is that of the logarithms."""
 
     name = "lognormal"
+    is_subexponential = True
     median: Any
     log_std: Any
     correlation: Any = None
@@ -190,6 +211,10 @@ class LogNormal(_Gaussian):
 
     def sample(self, lead: Array | None, bulk: Array) -> Array:
         return self.median[:, None] * jnp.exp(self.scatter(lead, bulk))
+
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        logarithm = side * self.log_std[:, None] * far_normal(chance)
+        return self.median[:, None] * namespace(logarithm).exp(logarithm)
 
     def moments(self) -> tuple[Array, Array]:
         mean = self.median * jnp.exp(self.log_std**2 / 2)
@@ -222,6 +247,10 @@ class Uniform(Law):
     def _quantile(self, bits: Array) -> Array:
         return self.low[:, None] + (self.high - self.low)[:, None] * uniform(bits)
 
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        end = self.high if side > 0 else self.low
+        return end[:, None] - side * (self.high - self.low)[:, None] * chance
+
     def moments(self) -> tuple[Array, Array]:
         return (self.low + self.high) / 2, (self.high - self.low) / 12**0.5
 
@@ -246,6 +275,10 @@ class Exponential(Law):
 
     def _quantile(self, bits: Array) -> Array:
         return -jnp.log(uniform(~bits)) / self.rate[:, None]
+
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        xp = namespace(chance)
+        return -(xp.log(chance) if side > 0 else xp.log1p(-chance)) / self.rate[:, None]
 
     def moments(self) -> tuple[Array, Array]:
         return 1 / self.rate, 1 / self.rate
@@ -279,6 +312,14 @@ class DoubleExponential(Law):
         length = -jnp.log(jnp.where(up, uniform(~bits) / chance, uniform(bits) / (1 - chance)))
         return length / jnp.where(up, self.up_rate[:, None], -self.down_rate[:, None])
 
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        xp = namespace(chance, self.fields())
+        share = (self.up_probability if side > 0 else 1 - self.up_probability)[:, None]
+        near_rate, far_rate = (self.up_rate, self.down_rate)[::side]
+        is_within = chance <= share
+        length = xp.log(xp.where(is_within, share / chance, (1 - share) / (1 - chance)))
+        return side * length / xp.where(is_within, near_rate[:, None], -far_rate[:, None])
+
     def moments(self) -> tuple[Array, Array]:
         up, down = self.up_probability / self.up_rate, (1 - self.up_probability) / self.down_rate
         return up - down, jnp.sqrt(2 * up / self.up_rate + 2 * down / self.down_rate - (up - down) ** 2)
@@ -305,6 +346,9 @@ class Constant(Law):
 
     def _quantile(self, bits: Array) -> Array:
         return jnp.broadcast_to(self.value[:, None], bits.shape)
+
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        return self.value[:, None] + 0 * chance
 
     def moments(self) -> tuple[Array, Array]:
         return self.value, 0 * self.value
@@ -358,6 +402,14 @@ class Discrete(Law):
         rows = jnp.searchsorted(edges, bits, side="right", method="scan_unrolled") if len(edges) else 0 * bits
         return jnp.asarray(self.values)[rows, np.arange(width)[:, None]]
 
+    def tails(self) -> Tails:
+        xp = namespace(self.values, self.weights)
+        order = xp.argsort(self.values.T, axis=1)
+        chances = xp.asarray(self.weights[0])[order]
+        # Each end has running sums of its own, which keep small probabilities exact.
+        running = xp.stack([chances[:, ::-1].cumsum(1), chances.cumsum(1)])
+        return _SortedOutcomes(xp.take_along_axis(self.values.T, order, 1), running)
+
     def moments(self) -> tuple[Array, Array]:
         mean, shape = self.weights[0] @ self.values, (self.dimension or 1,)
         spread = jnp.sqrt(self.weights[0] @ (self.values - mean) ** 2)
@@ -385,3 +437,18 @@ class Discrete(Law):
         scale = np.maximum(np.abs(values).max(0), 1e-300)
         distances, _ = KDTree(values / scale).query(x.reshape(-1, len(scale)) / scale, p=np.inf)
         return np.reshape(distances, (len(x), -1)).max(1, initial=0) <= 1e-6
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class _SortedOutcomes:
+    """Each component's outcomes in rising order, and their probabilities summed from the top and from the bottom."""
+
+    values: Any
+    running: Any
+
+    def far_quantile(self, chance: Array, side: int) -> Array:
+        chance = jnp.broadcast_to(chance, (max(len(self.values), len(chance)), chance.shape[-1]))
+        running = self.running[0 if side > 0 else 1]
+        places = jax.vmap(jnp.searchsorted)(running, chance.reshape(len(running), -1))
+        return jnp.take_along_axis(self.values[:, ::-side], places, 1, mode="clip").reshape(chance.shape)

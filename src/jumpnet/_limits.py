@@ -9,5 +9,7 @@ EXPRESSION_DEPTH = 200
 # Expected jumps on one clock over the horizon. Only normal marks can be summed without visiting each jump.
 JUMPS = 1_000_000
 VISITED_JUMPS = 10_000
+# Pieces of time within which every coefficient is smooth.
+TIME_PIECES = 16_384
 # Nonzero weights of a constructed network. Its plain form takes about 30 bytes for each while it is built.
 WEIGHTS = 100_000_000

@@ -161,7 +161,10 @@ class Problem:
             signature = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in positional]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in signature)
         named = [name for name in self.parameters if takes_all or name in [p.name for p in signature]]
-        free = [p for p in signature if p.default is p.empty and p.name not in named and p.kind < p.VAR_POSITIONAL]
+        # A default marks an argument as the user's own, unless it bears the name of one that the function is given.
+        wanted_ones = [p for p in signature if p.default is p.empty or p.name in positional]
+        free = [p for p in wanted_ones if p.name not in named and p.kind < p.VAR_POSITIONAL]
+        keywords = [*named, *(p.name for p in signature if p.kind is p.KEYWORD_ONLY and p.name in positional)]
         if any(p.kind is p.VAR_POSITIONAL for p in signature):
             free = signature[:1] * len(positional)
         # A function may leave out u, or everything but the parameters.
@@ -172,7 +175,8 @@ class Problem:
 
         def call(**values: Any) -> Any:
             try:
-                return _array(value(*(values[n] for n in positional[: len(free)]), **{n: values[n] for n in named}))
+                leading = [values[n] for n in positional[: len(free)]]
+                return _array(value(*leading, **{n: values[n] for n in keywords}))
             except InputError:
                 raise
             except Exception as error:

@@ -70,9 +70,7 @@ def write_report(solution: Solution, path: str | Path) -> None:
         "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each on average",
     }
     if certificate.gradient_error is not None:
-        facts["Gradient"] = (
-            f"relative error about {certificate.gradient_error:.1e}, at most {certificate.gradient_bound:.1e}"
-        )
+        facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e} over short steps; not a bound"
     rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items())
     parts = [_verdict(solution), f"<table>{rows}</table>", "<h2>The equation</h2>", _EQUATION]
     if file:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from ._arrays import is_traced, jax, jnp
+from ._certify.certificate import Certificate
 from ._errors import InputError, ToleranceError
-from ._estimation.certificate import Certificate
 from ._evaluation import Network, evaluate
 from ._files import stored
 from ._points import as_points
 from ._problem import Problem
 from ._region import Domain
+from ._signature import differences, signature
 
 _OUTSIDE = ("refuse", "extrapolate", "estimate")
 
@@ -137,7 +138,7 @@ class Solution:
 
     def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
         """A new certificate, from fresh randomness unless a seed is given."""
-        from ._certify import certify_measured, measured
+        from ._certify.callables import certify_measured, measured
 
         return certify_measured(
             self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget
@@ -145,7 +146,10 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         """The facts that `jumpnet info --json` prints."""
-        domain, run = self.domain, {key: value for key, value in self.run.items() if key not in ("history", "losses")}
+        domain, run = (
+            self.domain,
+            {key: value for key, value in self.run.items() if key not in ("history", "losses", "equation")},
+        )
         inputs = {"dimension": domain.dimension, "horizon": domain.horizon, "names": domain.names}
         inputs |= {"parameters": domain.parameters, "region": domain.describe(), "network": self.network.describe()}
         return self.certificate.as_dict() | run | {"size": self.size} | inputs
@@ -189,9 +193,15 @@ def load(path: str | Path, *, problem: Problem | None = None) -> Solution:
     """Open a solution file. No code in it is run.
 
     A solution from a problem file carries that problem. One from Python functions evaluates without them, and needs
-    `problem` only to be certified again or compared with Monte Carlo.
+    `problem` only to be certified again or compared with Monte Carlo. Any problem but the one solved is refused.
     """
     network, domain, certificate, run, source = stored.load(path)
-    if problem is not None and (problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any()):
-        raise InputError(f"the problem's inputs or region are not those of {path}")
+    if problem is not None:
+        if problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any():
+            raise InputError(f"the problem's inputs or region are not those of {path}")
+        solved = signature(stored.reader(source)()) if source else run.get("equation", {})
+        for part in differences(solved, problem):
+            raise InputError(
+                f"{part}: is not that of the problem which {path} solves, so its certificate would not hold"
+            )
     return Solution(network, domain, certificate, run, problem or (stored.reader(source) if source else None))

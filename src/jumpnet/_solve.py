@@ -9,20 +9,23 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from ._certify import measured, new_certifier
+from ._certify.callables import measured, new_certifier
+from ._certify.certificate import Certificate
+from ._certify.certifier import Reading
 from ._construct.builder import Builder
 from ._construct.data import check_supported
-from ._devices import Clock, capacity
-from ._errors import Halt, InputError, Interrupted, ToleranceError, suggestion
-from ._estimation.certificate import Certificate
-from ._estimation.certifier import Reading
-from ._estimation.tolerance import Tolerance, check_positive, check_seed
+from ._devices import Budget, Clock, capacity
+from ._errors import Halt, InputError, Interrupted, ToleranceError, Unresolved, suggestion
 from ._evaluation import Network
 from ._files.checkpoint import Checkpoint, Saved
 from ._fit.labels import FirstGuess
 from ._fit.trainer import Trainer
+from ._paths.fingerprint import check_shared
 from ._paths.simulator import NotFiniteError, Simulator
 from ._problem import Problem
+from ._sampling.tails import TOO_HEAVY
+from ._sampling.tolerance import Tolerance, check_positive, check_seed
+from ._signature import signature
 from ._solution import Solution
 
 # The share of the budget that is kept for the last certificate.
@@ -79,7 +82,7 @@ def solve(
 
     `method` is "fit", which trains a small network, or "construct", which builds the paper's ReLU network. `tol`
     (default 1e-2) is relative; given `abs_tol` too, either is enough. If the tolerance is not met in `budget`
-    seconds, `ToleranceError` carries the best solution. With a `checkpoint` folder, the same call resumes.
+    seconds, `ToleranceError` carries the best solution, or None if there is none. With a `checkpoint` folder, the same call resumes.
     """
     if method not in ("fit", "construct"):
         raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")
@@ -87,11 +90,18 @@ def solve(
         raise InputError("region: is required by solve, to say where the network must be right")
     check_positive("the budget", budget)
     check_seed(seed)
-    run = _Run(problem, method, Tolerance.of(tol, abs_tol, 1e-2), Clock(budget), seed, checkpoint, progress)
+    tolerance = Tolerance.of(tol, abs_tol, 1e-2)
+    try:
+        run = _Run(problem, method, tolerance, Budget(budget), seed, checkpoint, progress)
+    except Unresolved as unresolved:
+        raise ToleranceError(f"the tolerance {tolerance} was missed: unresolved: {unresolved}") from None
     try:
         certificate, cause = run.until_met(), "the budget ran out"
     except Halt as halt:
-        cause, certificate = str(halt), run.give_up(str(halt))
+        cause = str(halt)
+        if run.method.network is None:
+            raise ToleranceError(f"the tolerance {tolerance} was missed: {cause} before there was a network") from None
+        certificate = run.give_up(cause)
     except KeyboardInterrupt:
         if run.method.network is None or jax.process_count() > 1:
             raise
@@ -109,13 +119,14 @@ class _Run:
         problem: Problem,
         method: str,
         tolerance: Tolerance,
-        clock: Clock,
+        clock: Budget,
         seed: int,
         folder: str | Path | None,
         progress: Callable[[Progress], None] | None,
     ) -> None:
         self.problem, self.tolerance, self.clock, self._progress = problem, tolerance, clock, progress
-        double = Simulator(problem, np.float64)
+        double = Simulator(problem, np.float64, clock)
+        check_shared(double.model, problem.domain, method, tolerance, seed)
         self.checkpoint = Checkpoint(folder, double.model, problem.domain, method) if folder is not None else None
         saved = self.checkpoint.load() if self.checkpoint else None
         # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
@@ -211,6 +222,8 @@ class _Run:
             work = math.inf if is_last else max(3 * self.method.work, 1.5e9 * capacity())
             reading = self._consider(work, self.clock)
             target = self.tolerance.allows(reading.norm)
+            if self.certifier.pilot.missed.always > target > 0:
+                raise Halt(TOO_HEAVY)
             if is_last or reading.forecast <= target:
                 certificate = self._certify()
                 if certificate.met or reading.forecast > target or self._spare() < 0:
@@ -248,4 +261,5 @@ class _Run:
     def solution(self, certificate: Certificate) -> Solution:
         facts = {"seconds": self.clock.elapsed(), "devices": jax.device_count(), "resumed": self.facts["starts"] > 1}
         run = self._about | facts | {name: self.facts[name] for name in ("history", "losses")}
+        run["equation"] = signature(self.problem)
         return Solution(self.best or self.method.network, self.problem.domain, certificate, run, self.problem)

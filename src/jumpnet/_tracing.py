@@ -33,12 +33,15 @@ SMOOTH = {
 _LINEAR = REARRANGING | {"add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "convert_element_type"}
 _COMPARING = {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "sign", "floor", "ceil", "round"}
 _KINKED = {"max", "min", "abs", "clamp"}
-_ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
+ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
 # If each input is a number times a fixed array, so is the output.
 _SCALING = {"mul", "div", "neg", "sqrt", "dot_general", "broadcast_in_dim", "transpose", "reshape", "squeeze"}
 _CONTINUOUS = (
     _LINEAR | SMOOTH | _KINKED | {"mul", "div", "dot_general", "reduce_max", "reduce_min", "reduce_prod", "select_n"}
 ) | {"sort", "cumprod", "cummax", "cummin"}
+# These give NaN for some finite inputs.
+_PARTIAL = {"log", "log1p", "sqrt", "rsqrt", "pow", "div", "rem", "asin", "acos", "acosh", "atanh"}
+_EXTREMES = {"reduce_max", "reduce_min"}
 
 
 class _Columns(NamedTuple):
@@ -54,16 +57,25 @@ class Step(NamedTuple):
     settings: tuple[tuple[str, Any], ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    shape: tuple[int, ...]
+    shapes: tuple[tuple[int, ...], ...]
     is_float: bool
+    # It takes the largest or the least of numbers, some of which the program itself may have made NaN.
+    must_keep_nan: bool = False
 
     @property
     def name(self) -> str:
         return self.primitive.name
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shapes[0]
+
     def bind(self, *values: Any) -> list[Any]:
         function = functools.partial(self.primitive.bind, **dict(self.settings))
         result = (jax.custom_batching.sequential_vmap(function) if self.name in _FACTORISATIONS else function)(*values)
+        if self.must_keep_nan:
+            # XLA's vectorised reductions on a CPU drop NaN.
+            result = jnp.where(jnp.isnan(values[0]).any(dict(self.settings)["axes"]), jnp.nan, result)
         return result if self.primitive.multiple_results else [result]
 
     def bind_columns(self, *values: Any) -> list[Any]:
@@ -75,13 +87,17 @@ class Step(NamedTuple):
         axes = [-1 if isinstance(value, _Columns) else None for value in values]
         if not any(axes):
             return self.bind(*values)
-        arrays = [value.array if axis else value for value, axis in zip(values, axes, strict=True)]
+        # A value that all columns share has only one.
+        count = max(value.array.shape[-1] for value in values if isinstance(value, _Columns))
+        arrays = [
+            jnp.broadcast_to(value.array, (*value.array.shape[:-1], count)) if axis else value
+            for value, axis in zip(values, axes, strict=True)
+        ]
         if self.name in ("reduce_sum", "slice"):
             # On a CPU, these run up to ten times slower when they are fused with what comes before.
             arrays = jax.lax.optimization_barrier(arrays)
-        if self.name not in _ELEMENTWISE | {"concatenate"}:
+        if self.name not in ELEMENTWISE | {"concatenate"}:
             return [_Columns(result) for result in jax.vmap(self.bind, axes, -1)(*arrays)]
-        count = arrays[axes.index(-1)].shape[-1]
         arrays = [array if axis else jnp.asarray(array)[..., None] for array, axis in zip(arrays, axes, strict=True)]
         shapes = [array.shape[:-1] if self.name == "concatenate" else self.shape for array in arrays]
         return [_Columns(*self.bind(*(jnp.broadcast_to(a, (*s, count)) for a, s in zip(arrays, shapes, strict=True))))]
@@ -180,10 +196,14 @@ class Program:
         """Whether the argument reaches a function whose slope is unbounded near zero."""
         return any(step.name in ("sqrt", "rsqrt", "cbrt", "pow", "log") for step in self._reached(name))
 
+    @property
+    def may_make_nan(self) -> bool:
+        return any(_may_make_nan(step) for step in self.code.steps)
+
     def is_elementwise(self, name: str) -> bool:
         """Whether entry i of a vector result sees only entry i of the argument, or the argument as one number."""
         return all(
-            (step.name in _ELEMENTWISE or step.name == "broadcast_in_dim") and step.shape in ((), self.shape)
+            (step.name in ELEMENTWISE or step.name == "broadcast_in_dim") and step.shape in ((), self.shape)
             for step in self._reached(name)
         )
 
@@ -210,6 +230,22 @@ class Program:
         if slot not in degrees:
             return 0
         return exponentials.get(slot, math.inf) if of_exponential else degrees[slot]
+
+
+def _may_make_nan(step: Step) -> bool:
+    return step.name in _PARTIAL or step.name not in _CONTINUOUS | ELEMENTWISE
+
+
+def _keeping_nan(steps: list[Step]) -> list[Step]:
+    """Mark the reductions that a NaN may reach. The others stay as fast as they are."""
+    doubtful: set[int] = set()
+    marked = []
+    for step in steps:
+        is_reached = bool(doubtful.intersection(step.inputs))
+        if is_reached or _may_make_nan(step):
+            doubtful.update(step.outputs)
+        marked.append(step._replace(must_keep_nan=is_reached and step.is_float and step.name in _EXTREMES))
+    return marked
 
 
 def _degree(step: Step, inputs: list[float]) -> float:
@@ -267,7 +303,8 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
             else:
                 outputs, settings = [next(slots) for _ in equation.outvars], tuple(equation.params.items())
                 arguments, is_float = tuple(read(equation.invars)), np.issubdtype(dtype_of(aval), np.floating)
-                steps.append(Step(equation.primitive, settings, arguments, tuple(outputs), aval.shape, is_float))
+                sizes = tuple(variable.aval.shape for variable in equation.outvars)
+                steps.append(Step(equation.primitive, settings, arguments, tuple(outputs), sizes, is_float))
             known.update(zip(equation.outvars, outputs, strict=True))
         return read(jaxpr.outvars)
 
@@ -280,5 +317,6 @@ def trace(function: Callable[..., Any], shapes: dict[str, tuple[int, ...]], dtyp
     used = tuple(slot for slot in constants if slot in live)
     leaves, tree = jax.tree.flatten(result)
     arguments = tuple((name, slot) for slot, name in enumerate(shapes) if slot in live)
-    code = _Code(arguments, used, tuple(kept[::-1]), tuple(outputs), tuple(leaf.shape for leaf in leaves), tree)
+    ordered = tuple(_keeping_nan(kept[::-1]))
+    code = _Code(arguments, used, ordered, tuple(outputs), tuple(leaf.shape for leaf in leaves), tree)
     return Program(tuple(constants[slot] for slot in used), code)

@@ -1,5 +1,6 @@
 """From 32 random bits to uniform, normal and correlated normal numbers. Paths lie on the last axis."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def normal(bits: Array) -> Array:
     for coefficient in _DENOMINATOR[2:]:
         bottom = bottom * s + coefficient
     return jnp.where(signed < 0, top, -top) / bottom
+
+
+def far_normal(chance: Array) -> Array:
+    """The number that a standard normal exceeds with this probability."""
+    if namespace(chance) is np:
+        return np.vectorize(lambda p: -NormalDist().inv_cdf(p))(chance)  # type: ignore[no-any-return]
+    from jax.scipy.special import ndtri
+
+    return -ndtri(chance)
 
 
 def root(value: Array) -> Array:

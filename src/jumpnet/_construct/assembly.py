@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._estimation.pilot import Pilot, rms
 from .._paths.frozen import Frozen, freeze
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
+from .._sampling.pilot import Pilot, rms
 from ..relu import Network, affine, from_function, identity
 from ..relu._circuit import Circuit
 from ..relu._formulas import piecewise_linear
@@ -63,7 +63,7 @@ class Assembler:
             self._add_moves(rng, middle, times)
 
     def _states(self, pilot: Pilot, rng: np.random.Generator, points: np.ndarray, until: Any) -> np.ndarray:
-        x = pilot.simulator.positions(points, seeds(rng, len(points)), 1, pilot.level + 3, until)[0][..., 0].T
+        x = pilot.simulator.visit(points, seeds(rng, len(points)), 1, pilot.level + 3, until).position[..., 0].T
         return np.where(self.problem.geometric[:, None], np.log(np.maximum(x, 1e-300)), x)
 
     def _add_moves(self, rng: np.random.Generator, y: np.ndarray, times: np.ndarray) -> None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from .. import _limits
+from .._certify.certifier import Certifier, Reading
 from .._devices import Clock, power_of_two
 from .._errors import Halt, InputError
-from .._estimation.certifier import Certifier, Reading
-from .._estimation.pilot import rms
 from .._paths.bridge import MAX_LEVEL
 from .._paths.frozen import BLOCK
 from .._paths.noise import seeds
+from .._sampling.pilot import rms
+from .._sampling.resolution import explicit_level
 from .assembly import Assembler
 from .network import Constructed
 
@@ -38,9 +39,11 @@ class Builder:
         if not self._target:
             raise InputError("u is zero on every path that was tried, so the tolerance must be an absolute one")
         steps = 0.5 * pilot.norm / self._target
+        # The network's steps are Euler's, which must resolve a drift that the simulator integrates exactly.
+        coarsest = max(pilot.level, explicit_level(pilot.double, points[:, 0], rng))
         self._plan = {
             "paths": max(power_of_two(self._paths_for(0.75)), _FIRST_PATHS),
-            "level": int(np.clip(np.round(np.log2(max(steps, 1))), pilot.level + 1, MAX_LEVEL)),
+            "level": int(np.clip(np.round(np.log2(max(steps, 1))), coarsest + 1, MAX_LEVEL)),
             "accuracy": _DATA_SHARE * self._target,
             "work": 0.0,
         }

@@ -1,19 +1,17 @@
 """The state of a run, in one file that is replaced atomically, so that a kill at any moment leaves a whole one."""
 
-import hashlib
 import math
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from .._devices import agreed
 from .._errors import InputError
+from .._paths.fingerprint import fingerprint
 from .._paths.model import Model
 from .._region import Domain
-from .._tracing import Program
 from . import stored
 from .disk import check_writable, make_folder
 
@@ -31,22 +29,12 @@ class Saved(NamedTuple):
     best: Any
 
 
-def _fingerprint(model: Model, domain: Domain, method: str) -> str:
-    nodes = jax.tree.leaves(model, lambda node: isinstance(node, Program))
-    structure = method, domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
-    digest = hashlib.sha256(repr((structure, [node.text() for node in nodes if isinstance(node, Program)])).encode())
-    for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon):
-        # Single precision, since derived constants may differ in their last bits from one machine to the next.
-        digest.update(np.asarray(array).astype(np.float32).tobytes())
-    return digest.hexdigest()
-
-
 class Checkpoint:
     """Every process reads the folder, which they must share; only the first writes."""
 
     def __init__(self, folder: str | Path, model: Model, domain: Domain, method: str) -> None:
         self._path, self._saved_at = Path(folder, "checkpoint.safetensors"), -math.inf
-        self._fingerprint = _fingerprint(model, domain, method)
+        self._fingerprint = fingerprint(model, domain, method)
         if jax.process_index() == 0:
             make_folder(folder)
             check_writable(self._path)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from .._certify.certificate import Certificate
 from .._construct.network import formula
 from .._errors import InputError
-from .._estimation.certificate import Certificate
 from .._fit.network import Fitted
 from .._region import Domain
 from .disk import replacing

@@ -14,13 +14,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from .._certify.certificate import Certificate
 from .._errors import InputError
-from .._estimation.certificate import Certificate
-from .._estimation.tolerance import Tolerance
 from .._fit.network import Fitted, Layout, Scaling
 from .._laws import LAWS
 from .._problem import Problem, Source
 from .._region import Domain
+from .._sampling.tolerance import Tolerance
 from .disk import read_bytes, replacing
 
 # Raise it, and add a migration with a stored fixture, whenever an older release could misread a new file.
@@ -150,6 +150,8 @@ def load(path: str | Path) -> Contents:
         law = LAWS[inputs["law"].pop("name")](**inputs["law"]).resolved(len(inputs["names"]))
         ranges = {name: tuple(ends) for name, ends in inputs["parameters"].items()}
         domain = Domain(tuple(inputs["names"]), inputs["horizon"], ranges, law, tuple(inputs["times"]))
+        # Older files hold this figure, which was no bound.
+        facts.pop("gradient_bound", None)
         facts |= {name: math.inf for name, value in facts.items() if value is None and not name.startswith("gradient")}
         certificate = Certificate(
             **facts | {"tolerance": Tolerance(**facts["tolerance"]), "notes": tuple(facts["notes"])}

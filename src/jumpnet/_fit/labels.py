@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from .._arrays import pytree
+from .._certify.certifier import Certifier
+from .._certify.tilted import TiltedSampler
 from .._devices import capacity
-from .._estimation.certifier import Certifier
-from .._estimation.labels import Ladder
-from .._estimation.pilot import Pilot, pathwise_inputs, slope_columns
-from .._estimation.tilted import TiltedSampler
 from .._evaluation import evaluate
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
 from .._paths.simulator import Simulator
+from .._sampling.labels import Ladder
+from .._sampling.pilot import Pilot, pathwise_inputs, slope_columns
 from .design import design, standard_slopes
 from .network import Fitted, Scaling
 
@@ -42,7 +42,7 @@ class Labeller:
 
     def __init__(self, pilot: Pilot, certifier: Certifier, rng: np.random.Generator, guess: FirstGuess | None) -> None:
         self.pilot, self.certifier, self.problem = pilot, certifier, pilot.simulator.problem
-        self.group = 4 if pilot.simulator.model.is_direct and not certifier.along_paths else 1
+        self.group = 4 if pilot.simulator.scheme.shares_noise and not certifier.along_paths else 1
         self._tilted: TiltedSampler | None = None
         groups, _ = self.points(rng, 256)
         lengths = groups[..., 1:].std((0, 1))

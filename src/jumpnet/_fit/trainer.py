@@ -12,11 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._certify.certifier import Certifier, Reading
 from .._devices import Clock, capacity, from_first, power_of_two, submit
 from .._errors import Halt
-from .._estimation.certifier import Certifier, Reading
-from .._estimation.labels import Ladder
 from .._paths.simulator import NotFiniteError
+from .._sampling.labels import Ladder
 from . import soap
 from .labels import FirstGuess, Labeller
 from .network import Fitted

@@ -7,35 +7,57 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._variates import normals
-from .model import Model
 from .noise import Noise
 
-MAX_LEVEL = 14
+MAX_LEVEL = 16
 # How many nodes draw from the Sobol net.
 BRIDGE_DRAWS = 15
 
 
-def brownian_bridge(
-    model: Model, noise: Noise, level: Any, mirror: Any, segments: int, draws: int = BRIDGE_DRAWS
-) -> tuple[Callable[..., Any], Array]:
-    """A function for each cell's uncorrelated increments over a unit of time, in order, and an empty stack.
+def normal_stream(noise: Noise, drivers: int, draws: int) -> Callable[[Any], Array]:
+    """A function from a draw's number to independent normals, (drivers, paths). There may be no drivers."""
+    if not drivers:
+        return lambda _: jnp.zeros((0, noise.paths))
+    stream = noise.stream(drivers, draws)
+    return lambda number: normals(*stream(number))
 
-    The stack holds the increment of the whole segment, which the caller puts first, and then the right halves still
-    to come, one for each depth. `mirror`, 1 or -1, multiplies the finest draws. The first `segments` segments share
-    the Sobol draws.
+
+def split_normal(whole: Array, share: Array, fresh: Array) -> tuple[Array, Array]:
+    """The increments over a share of an interval and over the rest, given the whole one's. All have variance one."""
+    first = jnp.sqrt(share)
+    second = jnp.sqrt(1 - share)
+    return first * whole + second * fresh, second * whole - first * fresh
+
+
+class BrownianBridge:
+    """The increments over the 2^level cells of a segment, in order, for a segment of length one.
+
+    A stack holds the increment of the whole segment, and then the right halves still to come, one for each depth.
+    `antithetic`, 1 or -1, multiplies the finest draws. The first `segments` segments share the Sobol draws.
     """
-    stream = noise.stream(model.drivers, draws)
 
-    def increments(segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
-        def split(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def __init__(
+        self, noise: Noise, drivers: int, level: Any, antithetic: Any, segments: int, draws: int = BRIDGE_DRAWS
+    ) -> None:
+        self._normals = normal_stream(noise, drivers, draws)
+        self._level = level
+        self._antithetic = antithetic
+        self._segments = segments
+        self.empty_stack = jnp.zeros((MAX_LEVEL + 1, drivers, noise.paths))
+
+    def increments(self, segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
+        """One cell's uncorrelated increments, and the stack for the next cell."""
+        level = self._level
+
+        def halve(depth: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             whole, stack = carry
             node = (1 << depth) - 1 + (cell >> (level - depth))
-            draw = jnp.where(segment < segments, node * segments + segment, (segment << MAX_LEVEL) + node)
-            spread = jnp.where(depth == level - 1, mirror, 1) * lax.rsqrt((4 << depth).astype(whole.dtype))
-            left = whole / 2 + spread * normals(*stream(draw))
+            number = jnp.where(segment < self._segments, node * self._segments + segment, (segment << MAX_LEVEL) + node)
+            sign = jnp.where(depth == level - 1, self._antithetic, 1)
+            spread = sign * lax.rsqrt((4 << depth).astype(whole.dtype))
+            left = whole / 2 + spread * self._normals(number.astype(jnp.uint32))
             return left, lax.dynamic_update_index_in_dim(stack, whole - left, depth + 1, 0)
 
         depth = jnp.where(cell == 0, 0, level - lax.population_count((cell & -cell) - 1))
-        return lax.fori_loop(depth, level, split, (lax.dynamic_index_in_dim(stack, depth, 0, keepdims=False), stack))
-
-    return increments, jnp.zeros((MAX_LEVEL + 1, model.drivers, noise.paths))
+        whole = lax.dynamic_index_in_dim(stack, depth, 0, keepdims=False)
+        return lax.fori_loop(depth, level, halve, (whole, stack))  # type: ignore[no-any-return]

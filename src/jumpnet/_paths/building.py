@@ -1,6 +1,6 @@
 """From a problem to its `Model`."""
 
-import functools
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,18 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import special
 
 from .. import _limits
 from .._arrays import namespace
 from .._errors import InputError, about
-from .._laws import Discrete, Normal
-from .._problem import Jump, Problem
+from .._laws import Normal
+from .._problem import Problem
 from .._tracing import Program
 from .._variates import correlate, correlation_root
-from .averaged import scan
 from .compensator import mean_move
+from .jumps.counts import poisson_window
+from .jumps.outcomes import with_rare_outcomes_apart
+from .lattice import find_lattice
 from .model import Model, Term
+from .timeline import find_knots
+
+# A problem is built in two precisions, and searched for its timelines once.
+_TIMELINES: weakref.WeakKeyDictionary[Problem, tuple[np.ndarray, np.ndarray]] = weakref.WeakKeyDictionary()
 
 
 def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
@@ -31,42 +36,50 @@ def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable
     return call
 
 
-def _term(problem: Problem, index: int, dtype: Any) -> tuple[Term, Callable[..., Any] | None]:
-    """The term, and its compensator as a function unless it has none or needs spare marks."""
-    jump, d, shape = problem.jumps[index], problem.dimension, problem.mark_shape(index)
-    clocks = d if jump.clock == "own" else 1
+def _term(
+    problem: Problem, place: int, index: int, knots: np.ndarray, dtype: Any
+) -> tuple[Term, Callable[..., Any] | None]:
+    """The term at this place, and its compensator as a function unless it has none or needs spare marks."""
+    jump = problem.jumps[place]
+    shape = problem.mark_shape(place)
+    clocks = problem.dimension if jump.clock == "own" else 1
     intensity = problem.function(jump.intensity, *"tx")
-    size = _broadcast(problem.function(problem.size(index), *"txz"), (d,))
+    size = _broadcast(problem.function(problem.size(place), *"txz"), (problem.dimension,))
     with about("marks"):
-        mean = mean_move(problem, index, size) if jump.compensated else None
-    program = problem.program(size, dtype, shape)
+        mean = mean_move(problem, place, size) if jump.compensated else None
+    sizes = problem.program(size, dtype, shape)
     if clocks > 1:
-        program, shape = _own_sizes(problem, size, program, shape, dtype)
+        sizes, shape = _own_sizes(problem, size, sizes, shape, dtype)
     rates = problem.program(lambda **values: intensity(**values).reshape(-1), dtype)
-    most = max((rate.max() for rate in problem.values(problem.program(intensity))), default=0) * problem.horizon
-    is_gaussian = isinstance(jump.marks, Normal) and program.degree("z") <= 1 and len(shape) < 2
-    limit = _limits.JUMPS if is_gaussian or "z" not in program.uses else _limits.VISITED_JUMPS
-    if most > limit:
-        raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {most:g}")
-    marks = problem.program(lambda **values: problem.marks(index, **values).prepared(), dtype)
-    if rates.uses & {"t", "x"} == {"t"}:
-        most = min(scan(problem, problem.program(intensity))[1].max() * problem.horizon, limit)
+    expected = _most_expected(problem, problem.program(intensity), knots)
+    is_gaussian = isinstance(jump.marks, Normal) and sizes.degree("z") <= 1 and len(shape) < 2
+    limit = _limits.JUMPS if is_gaussian or "z" not in sizes.uses else _limits.VISITED_JUMPS
+    if expected > limit:
+        raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {expected:g}")
+    marks = problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype)
     # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
-    window = _window(most, bool(rates.uses))
-    may_cut = clocks == 1 and "x" in program.uses and most <= 8
-    needs_spare = jump.compensated and not mean
-    term = Term(
-        rates, program, marks, clocks, shape, is_gaussian, needs_spare, window, may_cut and not rates.uses & {"t", "x"}
-    )
+    window = poisson_window(expected * (2 if rates.uses else 1))
+    term = Term(rates, sizes, marks, index, clocks, shape, is_gaussian, jump.compensated and not mean, window)
     return term, mean and (lambda **values: intensity(**values) * mean(**values))
 
 
-def _window(mean: float, roomy: bool) -> int:
-    """Sizes come in few steps, so that other numbers seldom compile again."""
-    mean, window = mean * (2 if roomy else 1), 32
-    while special.pdtrc(np.floor(max(mean - 7 * mean**0.5, 0)) + window - 1, mean) > 2.0**-33:
-        window *= 4
-    return window
+@jax.jit
+def _integral(intensity: Program, parameters: dict[str, Array], times: Array, weights: Array) -> Array:
+    return (weights @ jax.vmap(lambda t: intensity(t=t, **parameters))(times)).max()  # type: ignore[no-any-return]
+
+
+def _most_expected(problem: Problem, intensity: Program, knots: np.ndarray) -> float:
+    """The most jumps that a clock expects over the horizon, or 0 if that depends on the state."""
+    if "t" not in intensity.uses or "x" in intensity.uses:
+        return float(max((rate.max() for rate in problem.values(intensity)), default=0) * problem.horizon)
+    nodes, weights = np.polynomial.legendre.leggauss(4)
+    halves = np.diff(knots)[:, None] / 2
+    times = (knots[:-1, None] + halves * (nodes + 1)).ravel()
+    with jax.enable_x64(True):
+        totals = [
+            _integral(intensity, values, times, (halves * weights).ravel()) for values in problem.parameter_samples
+        ]
+    return float(np.nan_to_num(totals, posinf=0).max(initial=0))
 
 
 def _own_sizes(
@@ -86,34 +99,35 @@ def _own_sizes(
     return problem.program(diagonal, dtype, (d, length)), (d, length)
 
 
-def _with_rare_outcomes_apart(problem: Problem) -> Problem:
-    """The same equation, with the rare outcomes of discrete marks as further terms, so that they too are forced."""
-    jumps, extra = list(problem.jumps), list[Jump]()
-    for index, jump in enumerate(jumps):
-        if not isinstance(jump.marks, Discrete) or jump.marks.weights is None or callable(jump.marks.weights):
-            continue
-        law: Any = problem.marks(index, **problem.parameter_samples[0])
-        if law.values.shape[1] < law.dimension and jump.clock == "shared":
-            continue
-        # Outcomes whose weights lie within a factor of 1000 stay together.
-        bands = np.log10(law.weights.max() / np.where(law.weights > 0, law.weights, law.weights.max())) // 3
-        rate, parts = problem.function(jump.intensity, *"tx"), []
-        for weights in (law.weights * (bands == band) for band in np.unique(bands)):
-            share = weights.sum() / law.weights.sum()
-            intensity = functools.partial(lambda share, rate, t, x, /, **p: share * rate(t=t, x=x, **p), share, rate)
-            parts.append(replace(jump, intensity=intensity, marks=replace(jump.marks, weights=weights)))
-        jumps[index], extra = parts[0], extra + parts[1:]
-    return replace(problem, jumps=jumps + extra) if extra else problem
+def _timelines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The knots of the dynamics, and those of the source."""
+
+    def traced(value: Any, arguments: str, mark_shape: tuple[int, ...] = ()) -> list[tuple[Program, tuple[int, ...]]]:
+        if not callable(value):
+            return []
+        return [(problem.program(problem.function(value, *arguments), z=mark_shape), mark_shape)]
+
+    if problem not in _TIMELINES:
+        rates = [problem.drift, problem.diffusion, problem.discount, *(jump.intensity for jump in problem.jumps)]
+        dynamics = [item for rate in rates for item in traced(rate, "tx")]
+        for index, jump in enumerate(problem.jumps):
+            dynamics += traced(jump.size, "txz", problem.mark_shape(index))
+        _TIMELINES[problem] = find_knots(problem, dynamics), find_knots(problem, traced(problem.source, "txu"))
+    return _TIMELINES[problem]
 
 
 def build(problem: Problem, dtype: Any) -> Model:
-    problem = _with_rare_outcomes_apart(problem)
-    d, geometric, built = problem.dimension, problem.geometric, []
-    for index in range(len(problem.jumps)):
+    knots, source_knots = _timelines(problem)
+    problem, origins = with_rare_outcomes_apart(problem)
+    d = problem.dimension
+    geometric = problem.geometric
+    built = []
+    for place, index in enumerate(origins):
         with about(f"process.jumps[{index}]"):
-            built.append(_term(problem, index, dtype))
+            built.append(_term(problem, place, index, knots, dtype))
     sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
-    shape, rate = problem.program(sigma).shape, problem.function(problem.drift, *"tx")
+    shape = problem.program(sigma).shape
+    rate = problem.function(problem.drift, *"tx")
 
     def factor(**values: Any) -> Any:
         if problem.correlation is None:
@@ -136,16 +150,23 @@ def build(problem: Problem, dtype: Any) -> Model:
         return problem.program(_broadcast(problem.function(value, *arguments), ()), dtype)
 
     has_source = callable(problem.source) or np.any(problem.source)
-    return Model(
-        problem.program(drift, dtype),
-        problem.program(diffusion, dtype),
-        problem.program(factor if len(shape) < 2 else lambda **_: None, dtype),
-        tuple(term for term, _ in built),
-        scalar(problem.terminal, "x"),
-        scalar(problem.source, "txu") if has_source else None,
-        scalar(problem.discount, "tx"),
-        geometric,
-        problem.floors.astype(dtype) if problem.floor else None,
-        frozenset(geometric.tolist()),
-        tuple(problem.parameters),
+    model = Model(
+        drift=problem.program(drift, dtype),
+        diffusion=problem.program(diffusion, dtype),
+        correlation=problem.program(factor if len(shape) < 2 else lambda **_: None, dtype),
+        terms=tuple(term for term, _ in built),
+        terminal=scalar(problem.terminal, "x"),
+        source=scalar(problem.source, "txu") if has_source else None,
+        discount=scalar(problem.discount, "tx"),
+        geometric=geometric,
+        floors=problem.floors.astype(dtype) if problem.floor else None,
+        knots=knots.astype(dtype),
+        source_knots=source_knots.astype(dtype),
+        lattice=None,
+        kinds=frozenset(geometric.tolist()),
+        parameters=tuple(problem.parameters),
     )
+    compares = not all(program.is_continuous("x") for program in (*model.payoffs, *model.dynamics))
+    if compares and dtype == np.float64:
+        return replace(model, lattice=find_lattice(problem, model.drift, model.diffusion))
+    return model

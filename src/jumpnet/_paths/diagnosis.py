@@ -5,39 +5,68 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._tracing import Program
+from .jumps.clocks import MOST_JUMPS
+from .model import Model
+from .state import FORCED
 
 if TYPE_CHECKING:
     from .simulator import Simulator
+
+# The most modelled work to spend on an explanation.
+_WORK = 1e9
 
 
 def diagnose(simulator: "Simulator", point: np.ndarray, seed: np.ndarray, level: int) -> str:
     """Name the part of the problem that is not finite, from more paths that start at the same point."""
     problem = simulator.problem
-    model, d, count = simulator.model, problem.dimension, max(2, min(256, 2**15 // simulator.width))
-    starts, seeds = np.tile(point, (count, 1)), seed + np.arange(count, dtype=np.uint32)[:, None]
-    times = np.maximum(np.linspace(2 * problem.horizon - point[0], point[0], count), point[0])
-    times = np.minimum(times, problem.horizon)
-    x, discount = simulator.positions(starts, seeds, simulator.block, level, times)
-    visited = np.repeat(starts, simulator.block, 0)
-    visited[:, 0], visited[:, 1 : 1 + d] = np.repeat(times, simulator.block), x.transpose(0, 2, 1).reshape(-1, d)
-    origin = f"on some paths from t = {point[0]:.6g}, x = {np.array2string(point[1 : 1 + d], threshold=6)}"
+    model = simulator.model
+    affordable = _WORK / (simulator.block * simulator.cost(level))
+    count = int(max(4, min(64, 2**15 // simulator.width, affordable)))
+    starts = np.tile(point, (count, 1))
+    # Half of the paths go all the way, and the first of them are those that failed.
+    times = np.clip(np.linspace(2 * problem.horizon - point[0], point[0], count), point[0], problem.horizon)
+    seeds = seed + np.arange(count, dtype=np.uint32)[:, None]
+    visits = simulator.visit(starts, seeds, simulator.block, level, times, FORCED)
+    visited = np.vstack([point, *visits.as_points(starts, times)])
+    finite = visited[np.isfinite(visited).all(1)]
+    x = np.array2string(point[1 : 1 + problem.dimension], threshold=6)
+    origin = f"on some paths from t = {point[0]:.6g}, x = {x}"
 
     def fails(program: Program, points: np.ndarray) -> bool:
-        return not np.isfinite(simulator.evaluate(program, points)).all()
+        return len(points) > 0 and not np.isfinite(simulator.evaluate(program, points)).all()
 
-    for index, term in enumerate(model.terms):
-        known = np.isfinite(visited).all(1) | ("x" not in term.intensity.uses)
-        if not (simulator.evaluate(term.intensity, np.vstack([point, visited[known]])) >= 0).all():
-            return f"process.jumps[{index}].intensity: is negative or NaN {origin}"
-    if not np.isfinite(x).all():
-        return f"process: the state is NaN or infinite {origin}; a root or logarithm of a coordinate may need a floor"
+    for term in model.terms:
+        if not (simulator.evaluate(term.intensity, finite if "x" in term.intensity.uses else visited) >= 0).all():
+            return f"process.jumps[{term.index}].intensity: is negative or NaN {origin}"
+    if np.isposinf(visits.log_weight).any():
+        return f"process.jumps: over {MOST_JUMPS:,} jumps come {origin}; the intensity explodes, or is past the limit"
+    if len(finite) < len(visited):
+        return _state_fault(model, bool(np.isinf(visited).any()), origin)
     if fails(model.discount, visited):
         return f"equation.discount: is NaN or infinite {origin}"
-    if not np.isfinite(discount).all():
+    if np.isnan(visits.log_weight).any():
         peak = ", or has a narrow peak in a parameter's range" * bool(model.parameters)
-        return f"process.jumps: an intensity is negative, or passes the limit on jumps{peak}, {origin}"
-    if model.source is None or fails(model.terminal, visited[visited[:, 0] == problem.horizon]):
+        return f"process.jumps: an intensity is negative or not finite{peak} {origin}"
+    if (visits.log_discount > np.log(np.finfo(simulator.dtype).max)).any():
+        return f"equation.discount: is so far below zero that the value is infinite {origin}"
+    if fails(model.terminal, visited[visited[:, 0] == problem.horizon]):
         return f"equation.terminal: the payoff is NaN or infinite {origin}"
-    if "u" in model.source.uses or fails(model.source, visited):
+    if model.source and ("u" in model.source.uses or fails(model.source, visited)):
         return f"equation.source: is NaN or infinite {origin}"
-    return f"equation.terminal or equation.source: is NaN or infinite {origin}"
+    payoffs = "equation.terminal or equation.source" if model.source else "equation.terminal"
+    if any(program.may_make_nan or "x" in program.uses for program in model.dynamics):
+        return f"{payoffs}: the payoff is NaN or infinite, or else the state is, {origin}; it happens rarely"
+    return f"{payoffs}: the payoff is NaN or infinite {origin}"
+
+
+def _state_fault(model: Model, has_overflowed: bool, origin: str) -> str:
+    """The state that a coefficient failed at is lost, so the coefficients' structure says which could have."""
+    named = [("process.diffusion", model.diffusion), ("process.drift", model.drift)]
+    named += [(f"process.jumps[{term.index}].size", term.size) for term in model.terms]
+    named += [("process.correlation", model.correlation)]
+    suspects = {key: program for key, program in named if program.may_make_nan}
+    if has_overflowed or not suspects:
+        return f"process: the state becomes infinite {origin}; the process explodes"
+    has_roots = any(program.has_roots("x") for program in suspects.values())
+    hint = "; a root or logarithm of a coordinate may need a floor" * has_roots
+    return f"{' or '.join(suspects)}: the state is NaN {origin}{hint}"

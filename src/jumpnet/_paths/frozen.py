@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from .._devices import kernel, precision
 from .._variates import correlate, normals, uniform
-from .bridge import brownian_bridge
-from .jumps import BLOCKS
+from .bridge import BrownianBridge
+from .jumps.counts import BLOCKS
 from .model import Model, over_paths
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
 
@@ -44,11 +44,11 @@ def _draw(
         noise = Noise(table, min(_LEADS, len(table.block)), seed, number)
         cells = jnp.arange(1 << level, dtype=jnp.int32)
         whole = normals(*noise.take(model.drivers))
-        bridge, stack = brownian_bridge(model, noise, jnp.int32(level), 1, 1, min(1 << level, 4) - 1)
+        bridge = BrownianBridge(noise, model.drivers, jnp.int32(level), 1, 1, min(1 << level, 4) - 1)
         source_time = uniform(noise.take(1)[0])
 
         def cell(stack: Array, number: Array) -> tuple[Array, Array]:
-            increments, stack = bridge(0, number, stack)
+            increments, stack = bridge.increments(0, number, stack)
             increments = correlate(model.correlation(), increments * span**0.5)
             return stack, model.shock(over_paths(model.diffusion, {}), increments)
 
@@ -59,11 +59,11 @@ def _draw(
             back = jnp.cumsum(1e-30 - jnp.log(uniform(lax.map(gaps, numbers)[1])), 0) / (
                 over_paths(term.intensity, {}) * span
             )
-            marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers)
-            spares = lax.map(term.mark_stream(noise, {}, 0), cells) if term.needs_spare else None
+            marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers).value
+            spares = lax.map(term.mark_stream(noise, {}, 0), cells).value if term.needs_spare else None
             jumps.append(Jumps((back < 1).sum(0), jnp.maximum(1 - back, 0), marks, spares))
         offset = uniform(noise.take(1)[0])
-        shocks = lax.scan(cell, stack.at[0].set(whole), cells)[1]
+        shocks = lax.scan(cell, bridge.empty_stack.at[0].set(whole), cells)[1]
         return Frozen(source_time, shocks, (cells[:, None] + offset) / len(cells), tuple(jumps))
 
     return jax.vmap(block, axis_name=BLOCKS, out_axes=-2)(blocks)

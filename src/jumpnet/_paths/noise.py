@@ -7,13 +7,13 @@ is a function of (seed, path, dimension) alone, so no result depends on how work
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arrays import STATIC, pytree
+from .._arrays import pytree
 
 SOBOL_DIMENSIONS = 21_201
 # The best dimensions, which go to the first draws of as many lead rows.
@@ -26,27 +26,18 @@ Bits = tuple[Array, Array]
 @pytree
 @dataclass(frozen=True, eq=False)
 class Sobol:
-    """The first block of points, (dimensions, paths), and what each bit of a block's number XORs onto it.
-
-    With several `strata`, equal parts of the first dimension, block j lies in part j modulo their number for every
-    seed. Only a whole set of such blocks is then unbiased.
-    """
+    """The first block of points, (dimensions, paths), and what each bit of a block's number XORs onto it."""
 
     block: np.ndarray
     columns: np.ndarray
-    strata: int = field(default=1, metadata=STATIC)
 
     def first(self, paths: int) -> "Sobol":
-        """One block of this many points from the first set of strata, each of which a shift makes uniform."""
-        net = self.block
-        for column in self.columns[: self.strata.bit_length() - 1]:
-            net = np.stack([net, net ^ column[:, None]], -1).reshape(len(net), -1)
-        return Sobol(net[:, :paths], self.columns[:0])
+        """One block of this many points, each of which a shift makes uniform."""
+        return Sobol(self.block[:, :paths], self.columns[:0])
 
 
 @functools.lru_cache(8)
-def sobol(dimensions: int, paths: int, strata: int = 1) -> Sobol:
-    """`paths` is the number in a whole set of strata."""
+def sobol(dimensions: int, paths: int) -> Sobol:
     from scipy.stats import qmc
 
     engine = qmc.Sobol(dimensions, bits=32, rng=np.random.default_rng(0))
@@ -60,11 +51,7 @@ def sobol(dimensions: int, paths: int, strata: int = 1) -> Sobol:
     while (start := paths << len(columns)) <= min(2**28 // dimensions, 2**23):
         engine.fast_forward(start - engine.num_generated)
         columns.append(draw(1)[0] ^ net[0])
-    net = net ^ net[0]
-    parts = (net[:, 0] * (strata * 2.0**-32)).astype(int)
-    columns = [net[np.argmax(parts == 1 << bit)] for bit in range(strata.bit_length() - 1)] + columns
-    block = np.ascontiguousarray(net[parts == 0].T)
-    return Sobol(block, np.array(columns, np.uint32).reshape(-1, dimensions), strata)
+    return Sobol(np.ascontiguousarray((net ^ net[0]).T), np.array(columns, np.uint32).reshape(-1, dimensions))
 
 
 def seeds(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -86,16 +73,13 @@ class Noise:
     """Hands out dimensions, in the order asked for, while a kernel is traced.
 
     Each request gets one *lead* row and `size` *bulk* rows. The first `leads` Sobol dimensions, which are the
-    best, are kept for lead rows: jump counts, common factors and scalar marks. The first lead row starts with the
-    first dimension, which is the one that has strata.
+    best, are kept for lead rows: jump counts, common factors and scalar marks.
     """
 
     def __init__(self, table: Sobol, leads: int, seed: Array, block: Array) -> None:
         (dimensions, self.paths), bits = table.block.shape, len(table.columns)
         block = block.astype(jnp.uint32)
         shift = _words(seed.at[0].add(_mix(block >> bits)), 0, dimensions)
-        if table.strata > 1:
-            shift = shift.at[0].set(shift[0] // table.strata)
         for bit in range(bits):
             shift ^= table.columns[bit] * ((block >> bit) & 1)
         counter = block * self.paths + jnp.arange(self.paths, dtype=jnp.uint32)

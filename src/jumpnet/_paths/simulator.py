@@ -1,6 +1,8 @@
 """Runs the paths: packs points into calls of one compiled kernel, spreads them, and sums in double precision."""
 
 import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,27 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._devices import Resident, kernel, lane_count, on_cpu, power_of_two, run_everywhere, run_here
+from .._devices import Budget, Resident, kernel, on_cpu, power_of_two, run_everywhere, run_here, submit, total_lanes
 from .._errors import InputError
 from .._problem import Problem
 from .._tracing import Program
-from . import bridge, exact, stepped
-from .averaged import NODES
 from .building import build
 from .diagnosis import diagnose
-from .jumps import BLOCKS
-from .model import Model
+from .jumps.counts import BLOCKS
+from .jumps.tilting import Tilt, tilted
 from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, sobol
-from .stepped import Start
-from .value import summaries, visits
+from .schemes.base import Scheme
+from .schemes.choice import choose_scheme
+from .state import UNFORCED, Forcing, Interval, Probe, Setting, State
+from .valuation import position_of, summaries
 
-# Paths that run together wait for the one with the most jumps. Where each jump costs a segment of steps, paths are
-# sorted into this many strata by their number of jumps.
-_STRATA = 8
+# Modelled work: the most for one job, and for each lane between two looks at the clock.
+_JOB = 1e8
+_BATCH = 5e8
 
 
 class Sums(NamedTuple):
-    """Over the paths of each replicate. `slopes` has a last axis: x, if asked for, then parameters."""
+    """Over the paths of each replicate. `slopes` has a last axis: x, if asked for, then parameters.
+
+    `largest` and `magnitude` are the largest and the mean distance of a path's value from a typical one.
+    """
 
     mean: np.ndarray
     largest: np.ndarray
@@ -36,33 +41,50 @@ class Sums(NamedTuple):
     slopes: np.ndarray
 
 
+class Visits(NamedTuple):
+    """Where paths are, (n, d, paths), with what they gathered on the way, (n, paths)."""
+
+    position: np.ndarray
+    displacement: np.ndarray
+    log_discount: np.ndarray
+    log_weight: np.ndarray
+
+    @property
+    def is_finite(self) -> np.ndarray:
+        gathered = (self.log_discount < np.inf) & (self.log_weight < np.inf)
+        return gathered & np.isfinite(self.position).all(1)  # type: ignore[no-any-return]
+
+    def as_points(self, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """As rows (t, x, parameters), with shape (n, paths, .), for visits that came from `starts` at `times`."""
+        _, d, paths = self.position.shape
+        points = np.repeat(starts[:, None], paths, 1)
+        points[..., 0] = times[:, None]
+        points[..., 1 : 1 + d] = self.position.swapaxes(1, 2)
+        return points
+
+
 class NotFiniteError(InputError):
     """A path's value is NaN or infinite."""
 
 
-def _dimensions(model: Model) -> tuple[int, int]:
+def _dimensions(scheme: Scheme) -> tuple[int, int]:
     """How many Sobol dimensions to keep for lead rows, and how many in all."""
-    if model.is_direct:
-        path_draws, jump_draws = 1, [1 + exact.mark_draws(term) for term in model.terms]
-    else:
-        path_draws = 1 + bridge.BRIDGE_DRAWS + stepped.JUMP_DRAWS * bool(model.cutter)
-        jump_draws = [2 * stepped.JUMP_DRAWS] * len(model.terms)
-    leads = (
-        FIRST_DRAWS + path_draws + sum(n for n, term in zip(jump_draws, model.terms, strict=True) if term.clocks == 1)
-    )
-    bulk = model.drivers * path_draws + model.dimension * sum(jump_draws)
-    first = model.drivers + 2 * model.dimension * len(model.terms)
-    offset = model.is_direct and not model.is_exact
-    return leads, min(leads + offset + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
+    model = scheme.model
+    brownian, jumps = scheme.draws()
+    leads = FIRST_DRAWS + brownian + sum(n for n, term in zip(jumps, model.terms, strict=True) if term.clocks == 1)
+    bulk = model.drivers * brownian + model.dimension * sum(jumps)
+    first = model.drivers + 2 * model.dimension * len(model.terms) + 1
+    return leads, min(leads + min(bulk, max(first, 1024)), SOBOL_DIMENSIONS)
 
 
-def _start(model: Model, row: Array, level: Array, mirror: Any = 1) -> Start:
-    return Start(row[0], row[1], dict(zip(model.parameters, row[2:], strict=True)), level, mirror)
+def _unpacked(scheme: Scheme, row: Array, level: Array) -> tuple[Setting, Interval]:
+    parameters = dict(zip(scheme.model.parameters, row[2:], strict=True))
+    return Setting(parameters, level), Interval(row[0], row[1:2])
 
 
 @kernel("slopes", "lanes", "rounds")
 def _run(
-    model: Model,
+    scheme: Scheme,
     table: Sobol,
     solution: Any,
     rows: Any,
@@ -71,90 +93,140 @@ def _run(
     lanes: int,
     rounds: int,
 ) -> Array:
-    """`blocks` blocks of each row from `first` on, `lanes` at once. The results are by stratum, and then by row."""
-    (count, first, blocks, level, mirror), strata = counts, table.strata
+    """`blocks` blocks of each of `count` rows, from block `first` on, `lanes` at once."""
+    count, first, blocks, level, antithetic = counts
 
     def block(index: Array) -> Array:
-        stratum, index = jnp.divmod(jnp.minimum(index, count * blocks - 1), count * blocks // strata)
-        row, number = jnp.divmod(index, blocks // strata)
+        row, number = jnp.divmod(jnp.minimum(index, count * blocks - 1), blocks)
         start, x, seed = (array[row] for array in rows)
-        noise = functools.partial(Noise, table, _dimensions(model)[0], seed, first + number * strata + stratum)
-        return summaries(model, noise, _start(model, start, level, mirror), x, solution, slopes)
+        noise = functools.partial(Noise, table, _dimensions(scheme)[0], seed, first + number)
+        setting, interval = _unpacked(scheme, start, level)
+        return summaries(scheme, noise, setting._replace(antithetic=antithetic), interval, x, solution, slopes)
 
     def fill(index: Array, results: Array) -> Array:
         indices = index * lanes + jnp.arange(lanes, dtype=jnp.int32)
         return lax.dynamic_update_index_in_dim(results, jax.vmap(block, axis_name=BLOCKS)(indices), index, 0)
 
-    columns = 3 + sum(model.dimension if name == "x" else 1 for name in slopes)
+    columns = 3 + sum(scheme.model.dimension if name == "x" else 1 for name in slopes)
     return lax.fori_loop(0, -(-count * blocks // lanes), fill, jnp.zeros((rounds, lanes, rows[1].shape[1], columns)))
 
 
 @kernel()
-def _positions(model: Model, table: Sobol, rows: Any, level: Array) -> Array:
-    def row(start: Array, x: Array, seed: Array) -> Array:
-        noise = Noise(table, _dimensions(model)[0], seed, jnp.uint32(0))
-        end, _ = visits(model, noise, _start(model, start, level), force=False)[1](x.T)
-        return jnp.vstack([end.position, jnp.exp(end.log_discount + end.log_weight)])
+def _visit(scheme: Scheme, table: Sobol, rows: Any, level: Array, forcing: Forcing, probes: Probe) -> Array:
+    def row(start: Array, x: Array, seed: Array, probe: Probe) -> Array:
+        noise = Noise(table, _dimensions(scheme)[0], seed, jnp.uint32(0))
+        setting, interval = _unpacked(scheme, start, level)
+        advance = scheme.realise(noise, setting._replace(forcing=forcing, probe=probe))
+        state = advance(State.at(x.T), interval).for_each(noise.paths)
+        return jnp.vstack([position_of(scheme.model, state), state.y, state.log_discount, state.log_weight])
 
-    return jax.vmap(row, axis_name=BLOCKS)(*rows)
+    return jax.vmap(row, axis_name=BLOCKS)(*rows, probes)
 
 
 @kernel("in_u")
 def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Array:
     def at(values: dict[str, Array]) -> Array:
-        return jax.grad(lambda u: program(**values | {"u": u}))(values["u"]) if in_u else program(**values).min()
+        if in_u:
+            return jax.grad(lambda u: program(**values | {"u": u}))(values["u"])  # type: ignore[no-any-return]
+        entries = program(**values)
+        return jnp.where(entries.min() < 0, entries.min(), entries.mean())
 
     return jax.vmap(at)(arguments)
 
 
 class Simulator:
-    """A problem's paths in one precision. Points are rows (t, x, parameters); paths come in blocks of `block`."""
+    """A problem's paths in one precision. Points are rows (t, x, parameters); paths come in blocks of `block`.
 
-    def __init__(self, problem: Problem, dtype: Any = np.float32) -> None:
-        self.problem, self.dtype, self.model = problem, dtype, build(problem, dtype)
-        self.block = 256 if self.model.is_direct and problem.dimension <= 2 else 128 if self.model.cutter else 64
-        self._table = sobol(_dimensions(self.model)[1], self.block, _STRATA if self.model.cutter else 1)
-        self._resident = Resident((self.model, self._table))
-        programs = (self.model.diffusion, self.model.terminal, self.model.drift, *self.model.jump_programs)
-        sizes = [int(np.prod(step.shape)) for p in programs if p.uses & {"t", "x", "z"} for step in p.code.steps]
-        sizes += [term.window // 8 if self.model.is_direct or term.may_cut else 4 for term in self.model.terms]
+    Every call answers to the `budget`. `tilts` change how the paths are drawn, and never their mean.
+    """
+
+    def __init__(
+        self, problem: Problem, dtype: Any = np.float32, budget: Budget | None = None, tilts: Sequence[Tilt] = ()
+    ) -> None:
+        self.problem = problem
+        self.dtype = dtype
+        self.budget = budget or Budget(math.inf)
+        self.model = model = tilted(problem, build(problem, dtype), list(tilts))
+        self.scheme = choose_scheme(problem, model)
+        self.block = self.scheme.block
+        self._table = sobol(_dimensions(self.scheme)[1], self.block)
+        programs = [
+            p for p in (model.diffusion, model.terminal, model.drift, *model.jump_programs) if p.uses & {*"txz"}
+        ]
+        sizes = [math.prod(step.shape) for program in programs for step in program.code.steps]
         # The most numbers that one path holds at once.
-        self.width = max(problem.dimension, self.model.drivers, *sizes)
-        # About how many jumps a block visits one by one. An intensity that varies is read in the middle of the region.
-        self._segments, self._visits, middle = (
-            1.0,
-            0.0,
-            np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None],
-        )
-        for term in self.model.terms:
-            if not self.model.is_direct or not term.is_summed:
-                count = max(np.nan_to_num(self.evaluate(term.intensity, middle)[0], posinf=0) * problem.horizon, 0)
-                self._visits += 0.7 * (count + 2 * count**0.5 + 1)
-                self._segments += (0.7 + 0.8 * count) * (term is self.model.cutter)
+        self.width = max(problem.dimension, model.drivers, self.scheme.width, *sizes)
+        middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
+        self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
+
+    def intensities(self, points: np.ndarray) -> np.ndarray:
+        """Each term's total intensity, (terms, points), or 0 where it has none that is valid."""
+        rates = np.zeros((len(self.model.terms), len(points)))
+        for place, term in enumerate(self.model.terms):
+            is_number = not term.intensity.code.steps and not term.intensity.uses
+            rate = np.mean(term.intensity()) if is_number else self.evaluate(term.intensity, points)
+            rates[place] = term.clocks * np.maximum(np.nan_to_num(rate, posinf=0), 0)
+        return rates
+
+    def expect(self, jumps: Sequence[float] | np.ndarray, span: float) -> None:
+        """Plan for paths on which each term has this many jumps in this span. It changes what each level means."""
+        self.jumps = [float(count) for count in jumps]
+        self.span = span
+        self.scheme = self.scheme.for_jumps(self.jumps, span)
+        self._resident = Resident((self.scheme, self._table))
+
+    @property
+    def segments(self) -> float:
+        """About how many steps a path has on level 0."""
+        return self.scheme.segments(self.jumps)
 
     def cost(self, level: int = 0, group: int = 1) -> float:
         """A model of the work for one path of each point of a group, in about a nanosecond of one core.
 
         Plans are made from it, and never from a clock, so that a seed fixes the result.
         """
-        model, d = self.model, self.problem.dimension
-        if model.is_direct:
-            is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
-            dense = is_dense * model.drivers**2 / 30
-            noise = (d + 6) * (1.5 + 1.2 * len(model.terms) + self._visits) + dense
-            noise += (not model.is_exact) * 2**level * self.width * NODES / 2 / self.block
-            return (noise / group + 0.6 * self.width + 2) * (1.7 if model.source else 1)
-        split, floored = len(model.terms) - (model.cutter is not None), model.has_square_roots
-        cells = (2**level + 2 * bool(split)) * self._segments
-        return (self.width + 2) * ((3 + 3 * split + 14 * floored) * cells + 3 * self._visits) * (1 + bool(model.source))
+        return self.scheme.cost(level, group, self.width, self.jumps) * (1.7 if self.model.source else 1)
 
     def _rows(self, points: np.ndarray, seeds: np.ndarray, capacity: int, until: Any) -> tuple[np.ndarray, ...]:
-        d, count = self.problem.dimension, len(points)
+        d = self.problem.dimension
+        count = len(points)
         start = np.zeros((capacity, points.shape[2] + 1 - d), self.dtype)
-        x, words = np.zeros((capacity, points.shape[1], d), self.dtype), np.zeros((capacity, 2), np.uint32)
-        start[:count, 0], start[:count, 1] = points[:, 0, 0], until - points[:, 0, 0]
-        start[:count, 2:], x[:count], words[:count] = points[:, 0, 1 + d :], points[:, :, 1 : 1 + d], seeds
+        start[:count, 0] = points[:, 0, 0]
+        start[:count, 1] = until - points[:, 0, 0]
+        start[:count, 2:] = points[:, 0, 1 + d :]
+        x = np.zeros((capacity, points.shape[1], d), self.dtype)
+        x[:count] = points[:, :, 1 : 1 + d]
+        words = np.zeros((capacity, 2), np.uint32)
+        words[:count] = seeds
         return start, x, words
+
+    def _at_once(self, paths: int, group: int = 1) -> int:
+        """How many blocks of this many paths run together. An accelerator needs far more than a core to be busy."""
+        width = self.width * group
+        return min(power_of_two((self.scheme.paths_at_once(width) if on_cpu() else 2**24 / width) / paths), 2**15)
+
+    def _spread(self, jobs: list[Callable[[], np.ndarray]], shapes: list[Any], work: float) -> list[np.ndarray]:
+        """Run jobs of this much work each, in batches between which the budget has its say."""
+        size = total_lanes() * int(np.clip(_BATCH / work, 1, 512))
+        results = []
+        for start in range(0, len(jobs), size):
+            batch = slice(start, start + size)
+            self.budget.charge(work * len(jobs[batch]))
+            results += run_everywhere(jobs[batch], shapes[batch], self.dtype)
+        return results
+
+    def _shape(self, group: int) -> tuple[int, int, int]:
+        """The kernel's lanes and rounds, and the most rows that one call takes."""
+        lanes = self._at_once(self.block, group)
+        rounds = 128 if on_cpu() else 4
+        return lanes, rounds, lanes * rounds // 4
+
+    def compile_ahead(self, solution: Any) -> None:
+        """Start compiling `run` for single points on a free lane, while the caller does something else."""
+        lanes, rounds, capacity = self._shape(1)
+        rows = self._rows(np.zeros((0, 1, self.problem.domain.box.shape[1])), np.zeros((0, 2)), capacity, 0)
+        counts = np.array([0, 0, 1, 0, 1], np.int32)
+        submit(lambda: _run(*self._resident.here(), solution, rows, counts, (), lanes, rounds), self.dtype)
 
     def run(
         self,
@@ -172,72 +244,89 @@ class Simulator:
 
         The results have shape (n, replicates, group). The points of a group share their t, parameters and noise.
         """
-        (count, replicates, _), group, strata = seeds.shape, points.shape[1], self._table.strata
-        size, blocks = self.block // strata, paths // self.block * strata
-        # A CPU works fastest within its cache; an accelerator needs much more at once to be busy.
-        lanes = power_of_two((2**16 if on_cpu() else 2**24) / (self.width * size * group))
-        lanes = min(lanes // (1 if self.model.is_direct else 4) or 1, 2**15)
-        rounds = max(128 if on_cpu() else 4, strata // lanes)
-        units, capacity = lanes * rounds, lanes * rounds // 4
+        count, replicates, _ = seeds.shape
+        group = points.shape[1]
+        blocks = paths // self.block
+        lanes, rounds, capacity = self._shape(group)
+        block_work = self.block * group * self.cost(level, group)
         # Jobs are cut small enough that every lane of every process gets several.
-        share = max(lanes, min(units, count * replicates * blocks // (2 * lane_count() * jax.process_count())))
-        span = min(blocks, max(power_of_two(share), strata))
-        height, flat = min(capacity, max(share // span, 1)), seeds.reshape(-1, 2)
+        fair_share = count * replicates * blocks // (2 * total_lanes())
+        job_blocks = max(lanes, min(lanes * rounds, fair_share, int(_JOB / block_work) // lanes * lanes))
+        width = min(blocks, power_of_two(job_blocks))
+        height = min(capacity, max(job_blocks // width, 1))
         columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
-
+        flat = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
         order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
 
         def job(row: int, block: int) -> np.ndarray:
-            indices, width = order[row : row + height], min(span, blocks - block)
+            indices = order[row : row + height]
+            own = min(width, blocks - block)
             rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
-            counts = np.array([len(indices), first // size + block, width, level, mirror], np.int32)
+            counts = np.array([len(indices), first // self.block + block, own, level, mirror], np.int32)
             results = np.asarray(_run(*self._resident.here(), solution, rows, counts, slopes, lanes, rounds))
-            results = results.reshape(-1, group, columns)[: len(indices) * width]
-            results = results.reshape(strata, len(indices), -1, group, columns)
-            sums = results.sum((0, 2), np.float64) / blocks
-            sums[..., 1] = results[..., 1].max((0, 2))
+            results = results.reshape(-1, group, columns)[: len(indices) * own].reshape(-1, own, group, columns)
+            sums = results.sum(1, np.float64) / blocks
+            sums[..., 1] = results[..., 1].max(1)
             return sums
 
-        tasks = [(row, block) for row in range(0, len(flat), height) for block in range(0, blocks, span)]
+        tasks = [(row, block) for row in range(0, len(flat), height) for block in range(0, blocks, width)]
         total = np.zeros((len(flat), group, columns))
+        # Results are added up as they come, so that memory does not grow with the number of paths.
         for batch in (tasks[start : start + 1024] for start in range(0, len(tasks), 1024)):
             shapes = [total[row : row + height].shape for row, _ in batch]
-            results = run_everywhere([functools.partial(job, *task) for task in batch], shapes, self.dtype)
-            for (row, _), sums in zip(batch, results, strict=True):
+            jobs: list[Any] = [functools.partial(job, *task) for task in batch]
+            for (row, _), sums in zip(batch, self._spread(jobs, shapes, max(height * width, lanes) * block_work), strict=True):
                 part = total[row : row + height]
-                part[..., 1], sums[..., 1] = np.maximum(part[..., 1], sums[..., 1]), 0
+                part[..., 1] = np.maximum(part[..., 1], sums[..., 1])
+                sums[..., 1] = 0
                 part += sums
-        return self._checked(total[np.argsort(order)].reshape(count, replicates, group, columns), points, seeds, level)
-
-    def _checked(self, total: np.ndarray, points: np.ndarray, seeds: np.ndarray, level: int) -> Sums:
-        if not np.isfinite(total[..., 0]).all():
-            row, replicate, member = np.argwhere(~np.isfinite(total[..., 0]))[0]
+        total = total[np.argsort(order)].reshape(count, replicates, group, columns)
+        for row, replicate, member in np.argwhere(~np.isfinite(total[..., 0]))[:1]:
             raise NotFiniteError(diagnose(self, points[row, member], seeds[row, replicate], level))
         return Sums(total[..., 0], total[..., 1], total[..., 2], total[..., 3:])
 
-    def positions(
-        self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `block` unweighted paths from each point: their states at `until`, (n, d, paths), and discounts."""
-        d, table = self.problem.dimension, self._table.first(paths)
-        height = min(power_of_two((2**16 if on_cpu() else 2**20) / (self.width * paths)), 2**14)
+    def visit(
+        self,
+        points: np.ndarray,
+        seeds: np.ndarray,
+        paths: int,
+        level: int,
+        until: np.ndarray | None = None,
+        forcing: Forcing = UNFORCED,
+        probe: Probe | None = None,
+    ) -> Visits:
+        """Up to `block` paths from each point, at the times `until`, by default the horizon. Some may not be finite."""
+        d = self.problem.dimension
+        table = self._table.first(paths)
+        height = min(self._at_once(paths), 2**11 // paths if on_cpu() else 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
+        numbers = Forcing(*np.array(forcing, self.dtype))
 
         def job(row: int) -> np.ndarray:
             indices = np.minimum(np.arange(row, row + height), len(points) - 1)
             rows = self._rows(points[indices, None], seeds[indices], height, ends[indices])
-            results = _positions(self._resident.here()[0], table, rows, np.int32(level))
+            own = [part[indices] for part in probe] if probe else [np.zeros((height, self.scheme.drivers)), 0 * indices]
+            probes = Probe(*(np.asarray(part, self.dtype) for part in own))
+            results = _visit(self._resident.here()[0], table, rows, np.int32(level), numbers, probes)
             return np.asarray(results)[: len(points) - row].astype(float)
 
         starts = range(0, len(points), height)
-        shapes = [(len(points[row : row + height]), d + 1, paths) for row in starts]
-        rows = np.concatenate(run_everywhere([functools.partial(job, row) for row in starts], shapes, self.dtype))
-        return rows[:, :d], rows[:, d]
+        shapes = [(len(points[row : row + height]), 2 * d + 2, paths) for row in starts]
+        jobs: list[Any] = [functools.partial(job, row) for row in starts]
+        rows = np.concatenate(self._spread(jobs, shapes, height * paths * self.cost(level)))
+        return Visits(rows[:, :d], rows[:, d : 2 * d], rows[:, -2], rows[:, -1])
+
+    def checked(self, visits: Visits, points: np.ndarray, seeds: np.ndarray, level: int) -> Visits:
+        """The visits that came from these arguments, or a refusal that says why some are not finite."""
+        for row, _ in np.argwhere(~visits.is_finite)[:1]:
+            raise NotFiniteError(diagnose(self, points[row], seeds[row], level))
+        return visits
 
     def evaluate(self, program: Program, points: np.ndarray, u: Any = None, *, in_u: bool = False) -> np.ndarray:
-        """A coefficient at points, or its least entry; or its derivative in u."""
-        d, padded = self.problem.dimension, -len(points) % 256
+        """A coefficient at points, or its derivative in u. A vector gives its mean, unless its least is negative."""
+        d = self.problem.dimension
+        padded = -len(points) % 256
         columns = np.pad(np.column_stack([points, points[:, 0] if u is None else u]), ((0, padded), (0, 0)), "edge")
 
         def job(rows: np.ndarray) -> np.ndarray:
@@ -249,6 +338,7 @@ class Simulator:
 
     def payoff(self, points: np.ndarray) -> np.ndarray:
         """g at points, which sees the floors as every coefficient does."""
-        floored, x = points.copy(), np.s_[:, 1 : 1 + self.problem.dimension]
+        x = np.s_[:, 1 : 1 + self.problem.dimension]
+        floored = points.copy()
         floored[x] = np.maximum(points[x], self.problem.floors)
         return self.evaluate(self.model.terminal, floored)

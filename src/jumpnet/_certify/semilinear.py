@@ -10,7 +10,8 @@ import numpy as np
 
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
-from .pilot import Pilot, rms
+from .._paths.state import FORCED
+from .._sampling.pilot import Pilot, rms
 from .tilted import Values
 
 
@@ -22,15 +23,22 @@ class PathSampler:
         self.largest = self.highest = 0.0
 
     def visit(self, rng: np.random.Generator, starts: np.ndarray, power: float) -> tuple[np.ndarray, ...]:
-        """A point on a path from each start, weights that make S uniform, and each path's T - t, S - t and discount."""
+        """A point on a path from each start, its weight, and each path's T - t, S - t and discount.
+
+        Rare jumps are forced, since the network must be right where they land. The weights undo that, and make S
+        uniform.
+        """
         simulator, d, count = self.pilot.simulator, self.region.domain.dimension, len(starts)
         v = 1 - rng.random(count)
         remaining = simulator.problem.horizon - starts[:, 0]
         points = starts.copy()
         points[:, 0] = np.maximum(simulator.problem.horizon - remaining * v**power, starts[:, 0])
-        x, discount = simulator.positions(starts, seeds(rng, count), 1, self.pilot.level + 3, points[:, 0])
-        points[:, 1 : 1 + d] = x[..., 0]
-        return points, power * v ** (power - 1), remaining, points[:, 0] - starts[:, 0], discount[:, 0]
+        words = seeds(rng, count)
+        level = self.pilot.level + 3
+        visits = simulator.checked(simulator.visit(starts, words, 1, level, points[:, 0], FORCED), starts, words, level)
+        points[:, 1 : 1 + d] = visits.position[..., 0]
+        weights = power * v ** (power - 1) * np.exp(visits.log_weight[:, 0])
+        return points, weights, remaining, points[:, 0] - starts[:, 0], np.exp(visits.log_discount[:, 0])
 
     def measure_slopes(self, rng: np.random.Generator, values: Values, error: float) -> None:
         """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""

@@ -7,6 +7,7 @@ import numpy as np
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .pilot import Pilot
+from .resolution import VISIT_PATHS
 from .series import REPLICATES, Draws
 
 # Points that share t and the parameters share their noise, this many at a time.
@@ -27,7 +28,7 @@ class PointValues:
         shared = np.delete(points, np.s_[1 : 1 + d], axis=1)
         self._kinds = np.unique(np.column_stack([shared, classes >> 12]), axis=0, return_inverse=True)[1].ravel()
         crowded = len(points) >= _GROUP / 2 * (self._kinds.max() + 1)
-        self._group = _GROUP if crowded and self.simulator.model.is_direct and d <= 1000 else 1
+        self._group = _GROUP if crowded and self.simulator.scheme.shares_noise and d <= 1000 else 1
         self.slopes: tuple[str, ...] = ()
 
     def cost(self, level: int) -> float:
@@ -51,7 +52,7 @@ class PointValues:
 
     def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws:
         mean, largest, magnitude, slopes = self.sums(rows, term, first, paths, level, mirror)
-        return Draws(slopes if self.slopes else mean[..., None], largest.max(1), magnitude.mean(1))
+        return Draws(slopes if self.slopes else mean[..., None], largest, magnitude.mean(1))
 
 
 def _scramble(words: np.ndarray) -> np.ndarray:
@@ -63,28 +64,42 @@ def _scramble(words: np.ndarray) -> np.ndarray:
 
 def path_ends(pilot: Pilot, points: np.ndarray) -> np.ndarray:
     """Where 64 paths from each point end, (n, d, 64)."""
-    words = np.tile(seeds(np.random.default_rng(0), 1), (len(points), 1))
-    return pilot.simulator.positions(points, words, 64, min(pilot.level + 2, MAX_LEVEL))[0]
+    # In rows of the pilot's width, whose kernel is compiled already.
+    rows = 64 // VISIT_PATHS
+    words = np.tile(seeds(np.random.default_rng(0), rows), (len(points), 1))
+    visits = pilot.double.visit(np.repeat(points, rows, 0), words, VISIT_PATHS, min(pilot.level + 2, MAX_LEVEL))
+    return np.concatenate([visits.position[row::rows] for row in range(rows)], 2)
 
 
 def reach_of(pilot: Pilot, points: np.ndarray) -> float:
-    """How large a payoff can be where paths seldom go: on paths stretched, both ways, until some of them pay."""
-    simulator, model, d = pilot.simulator, pilot.simulator.model, pilot.simulator.problem.dimension
+    """How far a payoff can be from its usual value where paths seldom go.
+
+    Paths are stretched, both ways, until some of them pay something else.
+    """
+    simulator = pilot.double
+    model = simulator.model
+    d = model.dimension
     points = points[:: -(-len(points) * d // 1024)]
-    ends, moved = path_ends(pilot, points).swapaxes(1, 2), np.repeat(points[:, None], 64, 1)
-    x, tiny = points[:, None, 1 : 1 + d], np.finfo(float).tiny
-    if (ends == ends[:, :1]).all() and not model.terms:
-        return tiny
-    largest = 0.0
-    for stretch in np.outer(1.3 ** np.arange(22), [1, -1]).ravel():
+    ends = path_ends(pilot, points).swapaxes(1, 2)
+    x = points[:, None, 1 : 1 + d]
+    moved = np.repeat(points[:, None], 64, 1)
+    spans = np.array([1, simulator.problem.horizon])[: len(model.payoffs), None, None]
+
+    def payoffs(stretch: float) -> np.ndarray:
         with np.errstate(all="ignore"):
             states = np.where(model.geometric, x * np.abs(ends / x) ** stretch, x + stretch * (ends - x))
             moved[..., 1 : 1 + d] = np.maximum(states, simulator.problem.floors)
-            for program, span in ((model.terminal, 1), (model.source, simulator.problem.horizon)):
-                sizes = (
-                    np.abs(simulator.evaluate(program, moved.reshape(-1, moved.shape[2]))) if program else np.zeros(1)
-                )
-                largest = max(largest, span * float(np.nan_to_num(sizes, posinf=1e38).max()))
+        values = [simulator.evaluate(program, moved.reshape(-1, moved.shape[2])) for program in model.payoffs]
+        return spans * np.reshape(values, (len(values), *moved.shape[:2]))  # type: ignore[no-any-return]
+
+    is_certain = (ends == ends[:, :1]).all() and not model.terms
+    if is_certain or not any("x" in program.uses for program in (*model.payoffs, model.discount)):
+        return float(np.finfo(float).tiny)
+    usual = np.median(payoffs(1), axis=2, keepdims=True)
+    largest = 0.0
+    for stretch in np.outer(1.3 ** np.arange(22), [1, -1]).ravel():
+        with np.errstate(invalid="ignore"):
+            largest = max(largest, float(np.nan_to_num(np.abs(payoffs(stretch) - usual), posinf=1e38).max()))
         if largest and stretch <= -2:
             return largest
-    return max(float(np.abs(x).max()), 1)
+    return float(np.nan_to_num(np.abs(usual)).max()) or max(float(np.abs(x).max()), 1)

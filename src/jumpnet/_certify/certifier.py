@@ -10,17 +10,20 @@ import numpy as np
 from .._devices import Clock, capacity, power_of_two
 from .._paths.noise import seeds
 from .._paths.region import RegionSampler
-from .bounds import REPLICATES, SquaredError, margin
+from .._sampling.bounds import REPLICATES, SquaredError, margin
+from .._sampling.labels import Ladder, StepBias
+from .._sampling.pilot import Pilot
+from .._sampling.tails import TOO_HEAVY
+from .._sampling.tolerance import Tolerance
 from .certificate import Certificate
-from .labels import Ladder, StepBias
-from .pilot import Pilot
 from .semilinear import PathSampler
 from .tilted import TiltedSampler, Values
-from .tolerance import Tolerance
 
 _POINTS, _MOST_POINTS, _READING_POINTS = 4096, 65536, 1024
 # The part of a certificate's failure rate that the bound on the step bias spends.
 _BIAS_SHARE = 0.2
+# Until the payoffs add up to this many of the largest, as many again may not have been seen.
+_UNSEEN_OUTLIERS = 100
 # A certificate's own estimate is noisy, so a forecast allows this many of its margin.
 _CAUTION = 1.3
 
@@ -46,7 +49,9 @@ class _Sample(NamedTuple):
     points: np.ndarray
     weights: np.ndarray
     labels: np.ndarray
-    # How many paths of the largest payoff would add up to all of them.
+    paths: int
+    # Of the payoffs' distances from a typical one: the largest, and how many of that size would add up to all.
+    largest: float
     support: float
 
 
@@ -85,7 +90,7 @@ class _Part:
             sums = self.bias.ladder.draw(rng, points[rows, None], REPLICATES, paths, solution)
             labels[rows], sizes = sums.mean[..., 0], np.sqrt(relative[rows])[:, None, None]
             total, largest = total + (sizes * sums.magnitude).sum() * paths, max(largest, (sizes * sums.largest).max())
-        return _Sample(points, weights, labels, total / largest)
+        return _Sample(points, weights, labels, REPLICATES * int(counts.sum()), largest, total / largest)
 
 
 class Certifier:
@@ -153,7 +158,8 @@ class Certifier:
             self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
             margins = [_CAUTION * margin(error.errors, self._share(share) / 2, self._count) for error in errors]
             bounds = [math.sqrt(error.estimate + more) for error, more in zip(errors, margins, strict=True)]
-            forecast = sum(bounds) + sum(biases) + self.pilot.rounding
+            missed = float(self.pilot.missed(self._count * REPLICATES * self._parts[0].mean_paths))
+            forecast = sum(bounds) + sum(biases) + self.pilot.rounding + missed
             noises = [math.sqrt(error.variances.mean()) for error in errors]
             worst = int(np.argmax(noises))
             least = sum(math.sqrt(error.lower_bound()) for error in errors)
@@ -164,7 +170,9 @@ class Certifier:
             if most == math.inf and 1 < room < 2 and forecast > 0.95 * target:
                 # The last certificate of a run: time that is too short for twice the paths goes to more points.
                 self._count = min(int(self._count * room), _MOST_POINTS)
-            if forecast <= 0.95 * target or is_close or is_clear or room < 2:
+            # What rare paths hold falls only with more paths, however clear the error is.
+            needs_paths = missed > max(target, self._error) / 4 > self.pilot.missed.always
+            if forecast <= 0.95 * target or ((is_close or is_clear) and not needs_paths) or room < 2:
                 return Reading(self._error, forecast, sum(noises), norm)
             # The step bias and the labels' noise both add to the bound. Work goes to the one that is cheaper to halve.
             rate = (sum(bounds) - self._error) / (self.work - fixed)
@@ -200,6 +208,7 @@ class Certifier:
         bias = sum(part.bias.bound(rng, share * _BIAS_SHARE / len(errors), solution) for part in self._parts)
         region, share = errors[0], self._share(share)
         extra = sum(math.sqrt(error.bound(share)) for error in errors[1:]) + bias + self.pilot.rounding
+        extra += float(self.pilot.missed(samples[0].paths))
         estimate, norm = sum(math.sqrt(error.estimate) for error in errors), region.norm
         absolute = math.sqrt(region.bound(share)) + extra
         # The norm is itself a sample, and biased by the steps.
@@ -216,7 +225,7 @@ class Certifier:
         figures = estimate / norm if norm else math.inf, relative, estimate, absolute, norm, bias
         gradient = self._gradient_error(values, rng, solution)
         paths = round(REPLICATES * self._parts[0].mean_paths)
-        return Certificate(met, *figures, *gradient, self.tolerance, self._count, paths, tuple(notes))
+        return Certificate(met, *figures, gradient, self.tolerance, self._count, paths, tuple(notes))
 
     def by_time(self, network: Measured, rng: np.random.Generator, edges: np.ndarray) -> list[SquaredError]:
         """The squared error in each band of t, on labels as fine as the last `read` planned."""
@@ -231,13 +240,16 @@ class Certifier:
     def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float) -> str | None:
         if not math.isfinite(bound):
             return "the network, or the bound, is not finite at some points"
-        if sample.support < 100:
+        if self.pilot.missed(sample.paths) > max(bound / 2, self.tolerance.allows(errors[0].norm)):
+            return TOO_HEAVY
+        could_matter = _UNSEEN_OUTLIERS * sample.largest / sample.paths > bound / 10
+        if sample.support < _UNSEEN_OUTLIERS and (could_matter or not errors[0].norm):
             return "almost every path is worth zero, or a few outweigh all the rest"
         if any(error.is_dominated(self.pilot.rounding) for error in errors):
             return "one point outweighs all the others"
         return None
 
-    def _gradient_error(self, values: Values, rng: np.random.Generator, solution: Any) -> tuple[Any, Any]:
+    def _gradient_error(self, values: Values, rng: np.random.Generator, solution: Any) -> float | None:
         """Compare differences across a short step in a random direction, on shared noise. That holds for any payoff."""
         part, domain, d = self._parts[0], self.region.domain, self.region.domain.dimension
         points, weights = self.region.draw(rng, max(self._count // 16, 256), 2)
@@ -245,7 +257,7 @@ class Certifier:
         step[:, 1 : 1 + d] = 0.03 * np.ptp(points[:, 1 : 1 + d], axis=0).astype(bool) * points[:, 1 : 1 + d].std(0)
         step *= rng.choice([-1.0, 1.0], step.shape)
         if not step.any():
-            return None, None
+            return None
         ends, key = [np.clip(points + sign * step, *domain.box) for sign in (1, -1)], seeds(rng)
         paths = power_of_two(part.mean_paths)
         up, down = (
@@ -253,6 +265,5 @@ class Certifier:
             for end in ends
         )
         error = SquaredError(values(ends[0]) - values(ends[1]), up - down, weights)
-        if not 0 < error.norm < math.inf or not math.isfinite(bound := error.relative_bound(1)):
-            return None, None
-        return math.sqrt(error.estimate) / error.norm, math.sqrt(bound)
+        is_known = 0 < error.norm < math.inf and math.isfinite(error.estimate)
+        return math.sqrt(error.estimate) / error.norm if is_known else None

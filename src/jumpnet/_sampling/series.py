@@ -1,5 +1,6 @@
 """Quantities at many points, each refined by replicated multilevel sampling until its 95% interval is narrow enough."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,22 +9,29 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._devices import Clock
+from .._errors import OutOfTime
 from .._paths.bridge import MAX_LEVEL
-from .labels import DIFFERENCE_COST, HALF_ORDER, difference
+from .._paths.schemes.base import Scheme
+from .labels import HALF_ORDER, difference, difference_cost
 from .pilot import Pilot
+from .tails import TOO_HEAVY, UNSEEN
 
 REPLICATES = 32
 # Student's t at 99%, for a 95% interval: it pays for stopping at the first success, and for skewed replicates.
 _QUANTILE = 2.74
-# Replicates can agree exactly, or all miss a tail. So an interval is never narrower than this many of the
-# largest payoff, spread over all paths.
-_UNSEEN = 5
+# With a tail index k, paths miss k / (1 - k) times the largest of them over their number. Above this estimate of k,
+# that may be more than `UNSEEN`, and the larger multiple below is taken in its place.
+_HEAVY_INDEX = 0.65
+_UNSEEN_IF_HEAVY = 200
 # A run is not given up as hopeless before this much modelled work.
 _PATIENCE = 3e9
 
 
 class Draws(NamedTuple):
-    """`means` is (points, replicates, quantities). `largest` and `magnitude` describe the payoffs, (points,)."""
+    """`means` is (points, replicates, quantities).
+
+    `largest`, (points, replicates), and `magnitude`, (points,), are distances of the payoffs from a typical one.
+    """
 
     means: np.ndarray
     largest: np.ndarray
@@ -42,8 +50,18 @@ class Quantity(Protocol):
     def cost(self, level: int) -> float: ...
 
 
-def _difference(draw: Callable[[int, int], Draws], level: int) -> np.ndarray:
-    return difference(lambda level, mirror: draw(level, mirror).means, level)
+def _difference(scheme: Scheme, draw: Callable[[int, int], Draws], level: int) -> np.ndarray:
+    return difference(scheme, lambda level, mirror: draw(level, mirror).means, level)
+
+
+def tail_index(maxima: np.ndarray) -> np.ndarray:
+    """Hill's estimate of k, for tails like P(X > x) = x^(-1/k), from the upper half of each row of block maxima.
+
+    It is 0 where half of the maxima are, which says that the payoff is rare, and nothing about its tail.
+    """
+    upper = np.sort(maxima, 1)[:, maxima.shape[1] // 2 - 1 :]
+    logs = np.log(np.where(upper[:, :1] > 0, upper, 1))
+    return logs[:, 1:].mean(1) - logs[:, 0]  # type: ignore[no-any-return]
 
 
 @dataclass
@@ -62,10 +80,15 @@ class Series:
         self.pilot, self.quantity, self._reach = pilot, quantity, reach
         count, model = len(quantity.sensitivity), pilot.simulator.model
         self._terms: list[_Term] = []
-        self._largest, self._total, self._missed = np.zeros(count), np.zeros(count), np.zeros(count)
-        self._top = np.full(count, max(3, 4 - pilot.level) if pilot.has_levels else 0)
+        self._maxima = np.zeros((count, REPLICATES), np.float32)
+        self._largest = np.zeros(count)
+        self._is_heavy = np.zeros(count, bool)
+        self._total = np.zeros(count)
+        self._unreached = np.zeros(count)
+        has_one_step = pilot.simulator.segments * 2**pilot.level < 2
+        self._top = np.full(count, 3 + has_one_step if pilot.has_levels else 0)
         # Where levels differ by rare, whole payoffs, their differences can hide a tail just as the payoff can.
-        programs = [model.terminal, model.source or model.terminal, model.drift, model.diffusion, *model.jump_programs]
+        programs = [*model.payoffs, *model.dynamics]
         self._is_rough = any(p.may_jump("x") for p in programs) or any("x" in t.intensity.uses for t in model.terms)
         # A path's derivative jumps at each kink of the payoff.
         self._is_rough |= bool(quantity.slopes)
@@ -73,7 +96,8 @@ class Series:
         self.value = self.error = np.zeros(quantity.sensitivity.shape)
 
     def _cost(self, term: int) -> float:
-        return REPLICATES * self.quantity.cost(self.pilot.level + term) * (DIFFERENCE_COST if term else 1)
+        runs = difference_cost(self.pilot.simulator.scheme) if term else 1
+        return REPLICATES * runs * self.quantity.cost(self.pilot.level + term)
 
     def _extend(self, index: int, rows: np.ndarray) -> None:
         """Double the paths of one term at these points."""
@@ -87,10 +111,12 @@ class Series:
             for part in np.array_split(same, min(-(-len(same) * width // 2**14), len(same))):
                 draw = functools.partial(self.quantity.draw, part, index, first, paths)
                 if index:
-                    means = _difference(draw, level)
+                    means = _difference(self.pilot.simulator.scheme, draw, level)
                 else:
                     means, largest, magnitude = draw(level, 1)
-                    self._largest[part] = np.maximum(self._largest[part], largest)
+                    self._maxima[part] = np.maximum(self._maxima[part], np.minimum(largest, 1e38))
+                    self._largest[part] = np.maximum(self._largest[part], largest.max(1))
+                    self._is_heavy[part] = tail_index(self._maxima[part]) > _HEAVY_INDEX
                     self._total[part] += magnitude * paths * REPLICATES
                 term.means[part] = means = (term.means[part] + means) / 2 if first else means
                 term.mean[part], term.width[part] = means.mean(1), _QUANTILE * means.std(1, ddof=1) / REPLICATES**0.5
@@ -101,15 +127,21 @@ class Series:
         """Each term's half-width, (terms, points, quantities)."""
         # Until ten of the largest payoff make up the sum, the largest is no guide to what lies beyond it.
         scarce = self._total <= 10 * self._largest
-        if len(unknown := np.flatnonzero(scarce & (self._missed == 0))):
-            self._missed[unknown] = self._reach(unknown)
-        largest = np.where(scarce, np.maximum(10 * self._largest, self._missed), self._largest)
-        unseen = _UNSEEN * largest[:, None] * self.quantity.sensitivity / REPLICATES
+        if len(unknown := np.flatnonzero(scarce & (self._unreached == 0))):
+            self._unreached[unknown] = self._reach(unknown)
+        largest = np.where(scarce, np.maximum(10 * self._largest, self._unreached), self._largest)
+        # Replicates can agree exactly, or all miss a tail, so their spread alone would not do.
+        outliers = np.maximum(UNSEEN * largest, _UNSEEN_IF_HEAVY * self._is_heavy * self._largest)
+        unseen = outliers[:, None] * self.quantity.sensitivity / REPLICATES
         floors = [
             unseen / np.maximum(term.paths, 1)[:, None] * (not j or self._is_rough)
             for j, term in enumerate(self._terms)
         ]
+        floors[0] = np.maximum(floors[0], self._missed()[:, None] * self.quantity.sensitivity)
         return np.maximum([term.width for term in self._terms], floors)
+
+    def _missed(self) -> np.ndarray:
+        return self.pilot.missed(REPLICATES * self._terms[0].paths)  # type: ignore[no-any-return]
 
     def _weights(self) -> np.ndarray:
         """Each term's weight in the value, in its last change between levels, and in the change before that."""
@@ -129,20 +161,51 @@ class Series:
         factor = np.where(earlier >= 2 * upper, 1, HALF_ORDER)
         # One small change may be an accident of sign, so the one before it also counts.
         bias = np.maximum(factor * upper, earlier / 8)
-        return value, noise + bias, np.maximum(factor * (np.abs(last) - 0.5 * last_noise), earlier / 8)
+        certain = np.maximum(factor * (np.abs(last) - 0.5 * last_noise), earlier / 8)
+        # Changes that grow from level to level bound nothing.
+        rounding = self.pilot.rounding * self.quantity.sensitivity
+        diverges = np.abs(last) - last_noise > np.abs(before) + before_noise + rounding
+        return value, np.where(diverges, np.inf, noise + bias), np.where(diverges, np.inf, certain)
 
     def refine(self, target: Callable[[np.ndarray], np.ndarray], clock: Clock, most: float = np.inf) -> str | None:
         """Spend paths where `error` exceeds `target(value)`. Returns None on success, or else why it stopped."""
-        terms, count = range(self._top.max() + 1), len(self._top)
+        if not self._reach_every_point(clock):
+            return "the budget ran out before every point was reached"
+        try:
+            reason = self._narrow(target, clock, most)
+        except OutOfTime as error:
+            reason = str(error)
+        if reason is None:
+            return None
+        allowed = target(self.value)
+        falls_short = self.error > allowed
+        if np.isinf(self.error).any():
+            return f"unresolved: finer time steps change the value more and more, and {reason}"
+        is_missed = self._missed()[:, None] * self.quantity.sensitivity > np.minimum(self.error / 2, allowed)
+        if (is_doubtful := falls_short & (is_missed | self._is_heavy[:, None])).any():
+            self.error = np.where(is_doubtful, np.inf, self.error)
+            return f"unresolved: {TOO_HEAVY}"
+        return reason
+
+    def _reach_every_point(self, clock: Clock) -> bool:
+        """The first paths of every term. Points that the time does not reach get no value."""
+        terms = range(self._top.max() + 1)
+        count = len(self._top)
         height = max(int(_PATIENCE / (self.pilot.simulator.block * sum(map(self._cost, terms)))), 1)
-        for start in range(0, count, height):
-            if start and clock.left() < 0:
-                value, error, _ = self._assess(self._widths())
-                is_reached = np.arange(count)[:, None] < start
-                self.value, self.error = np.where(is_reached, value, np.nan), np.where(is_reached, error, np.inf)
-                return "the budget ran out before every point was reached"
-            for index in terms:
-                self._extend(index, np.arange(start, min(start + height, count)))
+        reached = 0
+        with contextlib.suppress(OutOfTime):
+            while reached < count and (not reached or clock.left() > 0):
+                for index in terms:
+                    self._extend(index, np.arange(reached, min(reached + height, count)))
+                reached += height
+        if reached < count:
+            value, error, _ = self._assess(self._widths()) if reached else (self.value, self.error, None)
+            is_reached = np.arange(count)[:, None] < reached
+            self.value = np.where(is_reached, value, np.nan)
+            self.error = np.where(is_reached, error, np.inf)
+        return reached >= count
+
+    def _narrow(self, target: Callable[[np.ndarray], np.ndarray], clock: Clock, most: float) -> str | None:
         course: list[tuple[float, float]] = []
         while True:
             widths = self._widths()
@@ -152,7 +215,11 @@ class Series:
                 excess = np.where(self.error > allowed, self.error / allowed, 0)
             if not excess.any():
                 return None
-            course.append((self.work, float(excess.max())))
+            if (self.pilot.missed.always * self.quantity.sensitivity > allowed).any():
+                return "no number of paths would be enough"
+            if (np.isinf(error).any(1) & (self.pilot.level + self._top >= MAX_LEVEL)).any():
+                return "there is no finer level"
+            course.append((self.work, float(excess[np.isfinite(error)].max(initial=1))))
             rows, columns = np.flatnonzero(excess.any(1)), excess.argmax(1)
             choice = self._choose(widths, rows, columns[rows], (bias > 0.5 * allowed)[rows, columns[rows]])
             paths = np.array([*(term.paths[rows] for term in self._terms), 0 * rows])[choice, np.arange(len(rows))]
@@ -166,7 +233,11 @@ class Series:
             if work * self._seconds_per_work > left or left < 0:
                 return "the budget ran out"
             if self.work > _PATIENCE and (needed := self._forecast(course) * self._seconds_per_work) > 4 * left:
-                return f"it would take about {needed:.1g} s" if np.isfinite(needed) else "every path is worth zero"
+                return (
+                    f"it would take about {float(f'{needed:.1g}'):,.0f} s"
+                    if np.isfinite(needed)
+                    else "every path is worth zero"
+                )
             for index in np.unique(choice).tolist():
                 self._extend(index, rows[choice == index])
             self._top[rows] = np.maximum(self._top[rows], choice)

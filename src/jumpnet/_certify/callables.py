@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from jax.tree_util import register_static
 
-from ._devices import Clock, capacity, from_first
-from ._errors import InputError
-from ._estimation.certificate import Certificate
-from ._estimation.certifier import Certifier, Measured
-from ._estimation.pilot import run_pilot
-from ._estimation.tilted import remotest
-from ._estimation.tolerance import Tolerance, check_positive, check_seed
-from ._evaluation import Network, evaluate
-from ._paths.region import RegionSampler
-from ._paths.simulator import Simulator
-from ._problem import Problem
+from .._devices import Budget, capacity, from_first
+from .._errors import InputError, Unresolved
+from .._evaluation import Network, evaluate
+from .._paths.fingerprint import check_shared
+from .._paths.region import RegionSampler
+from .._paths.simulator import Simulator
+from .._problem import Problem
+from .._sampling.pilot import run_pilot
+from .._sampling.tolerance import Tolerance, check_positive, check_seed
+from .certificate import Certificate
+from .certifier import Certifier, Measured
+from .tilted import remotest
 
 # A network computes in single precision, so its labels never need to be finer than this.
 _FINEST = 5e-5
@@ -36,8 +37,7 @@ def new_certifier(double: Simulator, tolerance: Tolerance, rng: np.random.Genera
     points = region.draw(rng, 32)[0]
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
     points[:2, 1 + problem.dimension :] = problem.domain.box[:, 1 + problem.dimension :]
-    is_bounded = not problem.domain.law or problem.domain.law.is_bounded
-    remote = None if is_bounded or double.model.is_exact else remotest(region, rng)
+    remote = None if double.scheme.is_exact else remotest(region, rng)
     return Certifier(run_pilot(double, points, aim, rng, solution, remote), region, tolerance)
 
 
@@ -49,13 +49,19 @@ def certify_measured(
         seed = int(from_first(np.random.default_rng().integers(0, 2**52, 1))[0])
     check_seed(seed)
     # The first word keeps these streams apart from those of `solve` with the same seed.
-    clock, rng = Clock(budget), np.random.default_rng([0, seed, 1])
-    certifier = new_certifier(Simulator(problem, np.float64), tolerance, rng, network.solution)
-    # Half a minute of work goes to a tight bound; more only to meet a tolerance that the error itself meets.
-    reading = certifier.read(network, rng, 1, 15e9 * capacity(), clock, tight=True)
-    if reading.error < tolerance.allows(reading.norm) < reading.forecast / 0.95:
-        certifier.read(network, rng, 1, math.inf, clock)
-    return certifier.certify(network, rng, 1)
+    rng = np.random.default_rng([0, seed, 1])
+    clock = Budget(budget)
+    try:
+        double = Simulator(problem, np.float64, clock)
+        check_shared(double.model, problem.domain, str(tolerance), seed)
+        certifier = new_certifier(double, tolerance, rng, network.solution)
+        # Half a minute of work goes to a tight bound; more only to meet a tolerance that the error itself meets.
+        reading = certifier.read(network, rng, 1, 15e9 * capacity(), clock, tight=True)
+        if reading.error < tolerance.allows(reading.norm) < reading.forecast / 0.95:
+            certifier.read(network, rng, 1, math.inf, clock)
+        return certifier.certify(network, rng, 1)
+    except Unresolved as cause:
+        return Certificate.unknown(tolerance, f"unresolved: {cause}")
 
 
 def certify(

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .tolerance import Tolerance
+from .._sampling.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,8 @@ class Certificate:
 
     The bounds are statistical, not proofs, and include `step_bias`. They are infinite when the samples could not
     resolve the error; `notes` then says why, and also states what a bound assumes. `gradient_error` estimates the
-    relative error of the gradient in x, with each coordinate measured in standard deviations of the region.
+    relative error of slopes in x over steps of 3% of the region's standard deviations. It is no bound on the
+    gradient's error, since a ripple that is finer than those steps does not show in it.
     """
 
     met: bool
@@ -24,7 +25,6 @@ class Certificate:
     norm: float
     step_bias: float
     gradient_error: float | None
-    gradient_bound: float | None
     tolerance: Tolerance
     points: int
     paths: int
@@ -34,7 +34,7 @@ class Certificate:
     @classmethod
     def unknown(cls, tolerance: Tolerance, note: str) -> "Certificate":
         """For a network that could not be measured."""
-        return cls(False, math.inf, math.inf, math.inf, math.inf, math.inf, 0, None, None, tolerance, 0, 0, (note,))
+        return cls(False, math.inf, math.inf, math.inf, math.inf, math.inf, 0, None, tolerance, 0, 0, (note,))
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON, which has no infinity: an unresolved figure is None."""
@@ -51,7 +51,7 @@ class Certificate:
         if self.step_bias:
             lines.append(f"step bias       at most {self.step_bias:.2e}, included above")
         if self.gradient_error is not None:
-            lines.append(f"gradient error  {self.gradient_error:.1e} relative, at most {self.gradient_bound:.1e}")
+            lines.append(f"gradient error  about {self.gradient_error:.1e} relative, over short steps; not a bound")
         return "\n".join([*lines, *(f"note            {note}" for note in self.notes)])
 
     def __repr__(self) -> str:

@@ -51,7 +51,7 @@ class _Quotients:
     def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws:
         sums = self._inner.sums((5 * rows[:, None] + np.arange(5)).ravel(), term, first, paths, level, mirror)
         mean, largest, magnitude = (array.reshape(-1, 5, REPLICATES) for array in sums[:3])
-        return Draws(mean.swapaxes(1, 2) @ self._weights[rows], largest.max((1, 2)), magnitude.mean((1, 2)))
+        return Draws(mean.swapaxes(1, 2) @ self._weights[rows], largest.max(1), magnitude.mean((1, 2)))
 
 
 def _lengths(pilot: Pilot, points: np.ndarray) -> np.ndarray:

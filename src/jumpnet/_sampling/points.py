@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._devices import Clock
-from .._errors import InputError
+from .._devices import Budget, Clock
+from .._errors import InputError, Unresolved
+from .._paths.fingerprint import check_shared
 from .._paths.simulator import Simulator
 from .._problem import Problem
 from .gradients import gradients
@@ -50,7 +51,7 @@ def _check_points(problem: Problem, points: np.ndarray) -> None:
 
 
 def estimate_points(
-    problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Clock, seed: int, gradient: bool
+    problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Budget, seed: int, gradient: bool
 ) -> Estimate:
     if problem.is_semilinear:
         raise InputError(
@@ -60,7 +61,14 @@ def estimate_points(
     value, error, reason = np.zeros(len(points)), np.zeros(len(points)), None
     if not len(points):
         return Estimate(value, error, True, *np.zeros((2, 0, points.shape[1] - 1)) if gradient else ())
-    pilot = run_pilot(Simulator(problem, np.float64), points, tolerance, np.random.default_rng(seed))
+    unknown = np.full((2, len(points), points.shape[1] - 1), [[[np.nan]], [[np.inf]]])
+    try:
+        double = Simulator(problem, np.float64, clock)
+        check_shared(double.model, problem.domain, points, str(tolerance), seed, gradient)
+        pilot = run_pilot(double, points, tolerance, np.random.default_rng(seed))
+    except Unresolved as cause:
+        nothing: Any = unknown if gradient else (None, None)
+        return Estimate(value + np.nan, error + np.inf, False, nothing[0], nothing[1], f"unresolved: {cause}")
     if not (live := points[:, 0] < problem.horizon).all():
         value[~live] = pilot.double.payoff(points[~live])
         for row in np.flatnonzero(~np.isfinite(value))[:1]:
@@ -81,5 +89,8 @@ def estimate_points(
     slopes: Any = None, None
     if gradient:
         allowed, most = tolerance.allows(rms(np.nan_to_num(value))), max(20 * work, 4e9)
-        slopes = gradients(pilot, points, seed, allowed, most, clock)
+        try:
+            slopes = gradients(pilot, points, seed, allowed, most, clock)
+        except Unresolved:
+            slopes = unknown
     return Estimate(value, error, reason is None, slopes[0], slopes[1], reason)

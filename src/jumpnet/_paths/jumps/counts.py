@@ -1,4 +1,4 @@
-"""Counting jumps, and forcing the rare ones."""
+"""Counting jumps, and weighting the ones that were forced."""
 
 import jax
 import jax.numpy as jnp
@@ -6,19 +6,11 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from .._variates import uniform
+from ..._variates import uniform
 
 # The axis over which a kernel maps blocks of paths. Loops reduce their trip counts over it, to stay scalar.
 BLOCKS = "blocks"
-# A term that would fire on fewer paths than this share is forced up to it, and the paths are reweighted.
-# Otherwise a rare, large jump could be missed by every path, and leave no trace in the interval.
-_RARE = 1 / 32
 _STRIDE = 8
-
-
-def forced(expected: Array, clocks: int) -> Array:
-    """The expected count to simulate on each clock, in place of the true one."""
-    return jnp.where(expected > 0, jnp.maximum(expected, _RARE / clocks), expected)
 
 
 def log_ratio(true: Array, simulated: Array) -> Array:
@@ -27,7 +19,25 @@ def log_ratio(true: Array, simulated: Array) -> Array:
 
 
 def largest(value: Array) -> Array:
+    """Over all the paths that run together."""
     return lax.pmax(value.max(), BLOCKS)
+
+
+def anywhere(holds: Array) -> Array:
+    return largest(holds.astype(jnp.int32)) > 0
+
+
+def busiest(mean: float) -> float:
+    """About the most jumps on any of the paths that run together, which all the others wait for."""
+    return mean + 3 * mean**0.5 + min(30 * mean, 1)  # type: ignore[no-any-return]
+
+
+def poisson_window(mean: float) -> int:
+    """How many counts the table in `poisson` must span. It comes in few sizes, so that other means seldom compile."""
+    window = 32
+    while special.pdtrc(np.floor(max(mean - 7 * mean**0.5, 0)) + window - 1, mean) > 2.0**-33:
+        window *= 4
+    return window
 
 
 def poisson(mean: Array, bits: Array, window: int) -> Array:

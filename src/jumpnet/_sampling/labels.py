@@ -11,6 +11,7 @@ import numpy as np
 from .._devices import power_of_two
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
+from .._paths.schemes.base import Scheme
 from .._paths.simulator import Simulator, Sums
 from .bounds import REPLICATES, SquaredError
 from .pilot import Pilot
@@ -22,17 +23,19 @@ Draw = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]
 HALF_ORDER = 1 / (2**0.5 - 1)
 
 
-def difference(run: Callable[[int, int], np.ndarray], level: int) -> np.ndarray:
+def difference(scheme: Scheme, run: Callable[[int, int], np.ndarray], level: int) -> np.ndarray:
     """A level less the one below, from `run(level, mirror)` on shared noise.
 
     The fine level is averaged with its mirror image, which has the finest Brownian detail negated. That keeps its
     mean and cancels the leading part of the difference's noise (Giles and Szpruch's antithetic coupling).
     """
-    return (run(level, 1) + run(level, -1)) / 2 - run(level - 1, 1)
+    fine = (run(level, 1) + run(level, -1)) / 2 if scheme.has_antithetic else run(level, 1)
+    return fine - run(level - 1, 1)
 
 
-# The cost of a `difference`, in paths of its fine level.
-DIFFERENCE_COST = 2.5
+def difference_cost(scheme: Scheme) -> float:
+    """In paths of the fine level."""
+    return 1.5 + scheme.has_antithetic
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Ladder:
     def cost(self, group: int = 1) -> float:
         cost = self.pilot.simulator.cost
         rungs = sum(share * cost(level) for level, share in enumerate(self.shares, self.base + 1))
-        return cost(self.base, group) + DIFFERENCE_COST * rungs
+        return cost(self.base, group) + difference_cost(self.pilot.simulator.scheme) * rungs
 
     def draw(
         self,
@@ -72,7 +75,11 @@ class Ladder:
             chance = min(share * paths / simulator.block, 1)
             rows, columns = np.nonzero(rng.random((len(points), replicates)) < chance)
             run = _runner(simulator, points[rows], seeds(rng, len(rows), 1), count, **options)
-            change = (1 + self.pilot.extrapolation * (level == self.top)) / chance * difference(run, level)[:, 0]
+            change = (
+                (1 + self.pilot.extrapolation * (level == self.top))
+                / chance
+                * difference(simulator.scheme, run, level)[:, 0]
+            )
             sums.mean[rows, columns] += change[..., 0]
             sums.slopes[rows, columns] += change[..., 1:]
         return sums
@@ -116,7 +123,8 @@ class StepBias:
 
     def _look(self, rng: np.random.Generator, count: int, share: float, solution: Any) -> _Look:
         (run, weights), extra = self._sample(rng, count, self._paths, solution), self.pilot.extrapolation
-        steps = np.array([difference(run, level) for level in range(self._top - 2, self._top + 1)])
+        scheme = self.pilot.simulator.scheme
+        steps = np.array([difference(scheme, run, level) for level in range(self._top - 2, self._top + 1)])
         # How the extrapolated value changes from one level to the next.
         changes = (1 + extra) * steps[1:] - extra * steps[:-1]
         last, before = (SquaredError(0, change, weights) for change in changes[::-1])
@@ -169,13 +177,17 @@ class StepBias:
     def _best_ladder(self, rng: np.random.Generator, solution: Any) -> Ladder:
         """The base and the shares that give the least variance for their cost."""
         run, weights = self._sample(rng, 128, self.pilot.simulator.block, solution)
+        scheme = self.pilot.simulator.scheme
         levels = range(self.pilot.level, self._top + 1)
         costs = np.array([self.pilot.simulator.cost(level) for level in levels])
         plain = np.array([run(level, 1).var(1, ddof=1) @ weights for level in levels]) + 1e-300
-        steps = np.array([difference(run, level) for level in levels[1:]])
+        steps = np.array([difference(scheme, run, level) for level in levels[1:]])
         steps[-1] *= 1 + self.pilot.extrapolation
         # A rung's mean counts as noise too, where it runs on only some replicates.
-        rungs, rung_costs = (steps.var(2, ddof=1) + 0.3 * steps.mean(2) ** 2) @ weights, DIFFERENCE_COST * costs[1:]
+        rungs, rung_costs = (
+            (steps.var(2, ddof=1) + 0.3 * steps.mean(2) ** 2) @ weights,
+            difference_cost(scheme) * costs[1:],
+        )
         base = int(
             np.argmin([np.sqrt(plain[j] * costs[j]) + np.sqrt(rungs * rung_costs)[j:].sum() for j in range(len(rungs))])
         )

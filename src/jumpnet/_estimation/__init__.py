@@ -1,1 +1,0 @@
-"""Point values with intervals, and the certificate of any callable."""

@@ -1,0 +1,90 @@
+"""The general step: Heun's method with the drift's own slopes integrated exactly, and Milstein's term.
+
+With the drift f, its slope a and z = a h, it is Cox and Matthews's ETD2RK:
+
+    ahead = y + h phi1(z) f(y) + sqrt(h phi1(2 z)) sigma Z,
+    next  = ahead + h phi2(z) (f(ahead) - f(y) - a (ahead - y)),
+
+where phi1(z) = (exp(z) - 1) / z and phi2(z) = (phi1(z) - 1) / z. However fast a coordinate reverts, the step is
+stable. It is exact for Ornstein-Uhlenbeck coordinates, and for coefficients that change only at jumps.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._arrays import STATIC, pytree
+from ..._variates import correlate
+from ..state import Coefficients, State
+from .base import Flow
+
+
+class Linearised(NamedTuple):
+    """The drift at y with its slope, and the factors of a step of length h."""
+
+    y: Array
+    drift: Array
+    slope: Array
+    # exp(z) - 1, h phi1(z), h phi2(z) and sqrt(phi1(2 z)).
+    growth: Array
+    first: Array
+    second: Array
+    damping: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.y + self.first * self.drift
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class ExponentialFlow(Flow):
+    """The static fields say which terms of the step can be other than zero."""
+
+    has_curved_drift: bool = field(metadata=STATIC)
+    has_varying_noise: bool = field(metadata=STATIC)
+    # Each coordinate's noise depends on that coordinate, and on no other that moves.
+    has_local_noise: bool = field(metadata=STATIC)
+
+    @property
+    def weak_order(self) -> int | None:
+        return 1 if self.has_varying_noise else 2
+
+    def step(self, at: Coefficients, state: State, time: Array, h: Array, draws: Array) -> State:
+        y = lax.optimization_barrier(self._displaced(at, self._linearised(at, time, state.y, h), time, h, draws))
+        rate = at.discount(time, state.y)
+        if self.has_varying_discount:
+            rate = (rate + at.discount(time, y)) / 2
+        return state._replace(y=y, log_discount=state.log_discount - h * rate)
+
+    def _linearised(self, at: Coefficients, time: Array, y: Array, h: Array) -> Linearised:
+        drift = at.drift(time, y)
+        slope = self.slopes(at, time, y)
+        if self.slopes.is_own is None:
+            return Linearised(y, drift, slope, slope, h, h / 2, slope + 1)
+        z = slope * h
+        growth = jnp.expm1(z)
+        is_small = jnp.abs(z) < 0.02
+        divisor = jnp.where(is_small, 1, z)
+        series = 1 / 2 + z * (1 / 6 + z * (1 / 24 + z * (1 / 120 + z / 720)))
+        phi1 = jnp.where(is_small, 1 + z * series, growth / divisor)
+        phi2 = jnp.where(is_small, series, (phi1 - 1) / divisor)
+        return Linearised(y, drift, slope, growth, h * phi1, h * phi2, jnp.sqrt(phi1 * (1 + growth / 2)))
+
+    def _corrected(self, at: Coefficients, line: Linearised, time: Array, ahead: Array) -> Array:
+        if not self.has_curved_drift:
+            return ahead
+        return ahead + line.second * (at.drift(time, ahead) - line.drift - line.slope * (ahead - line.y))
+
+    def _displaced(self, at: Coefficients, line: Linearised, time: Array, h: Array, draws: Array) -> Array:
+        if not self.drivers:
+            return self._corrected(at, line, time, line.mean)
+        sigma = at.diffusion(time, line.y)
+        draws = correlate(at.model.correlation(**at.parameters), draws)
+        shock = at.model.shock(sigma, draws)
+        if self.has_local_noise:
+            # Milstein's term, from a difference. Its mean is zero, and it makes levels follow each other closely.
+            shock += (at.diffusion(time, line.y + sigma * jnp.sqrt(h)) - sigma) * (draws**2 - 1) / 2
+        return self._corrected(at, line, time, line.mean + line.damping * jnp.sqrt(h) * shock)

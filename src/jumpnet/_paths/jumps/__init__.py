@@ -1,0 +1,1 @@
+"""When jumps happen, and what they add to the state."""

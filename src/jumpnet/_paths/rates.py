@@ -1,0 +1,87 @@
+"""How fast a model changes at given states, as multiples of one time step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._devices import kernel, power_of_two, precision
+from .._variates import correlate
+from .schemes.stepped import Stepped
+from .state import Coefficients
+
+_POWER_ITERATIONS = 16
+
+
+class Rates(NamedTuple):
+    """The first four have shape (rows, paths), and are a step times a rate that the step must resolve.
+
+    `drift` is the spectral radius of the drift's Jacobian, and `explicit` that of the part which the step does not
+    integrate exactly. `discount` and `jumps` are zero unless the discount, or an intensity, varies between jumps.
+    The last two are (rows, d), summed over paths: (new - old)^2 and new^2 + old^2, for the diffusion before and after
+    one step's noise. Unlike a slope, that stays finite for a square root at zero.
+    """
+
+    drift: np.ndarray
+    explicit: np.ndarray
+    discount: np.ndarray
+    jumps: np.ndarray
+    noise_change: np.ndarray
+    noise: np.ndarray
+
+
+def step_rates(scheme: Stepped, points: np.ndarray, steps: np.ndarray, rng: np.random.Generator) -> Rates:
+    """At points of shape (rows, paths, .). Those of a row share t, the parameters and the length of the step."""
+    model = scheme.model
+    height = min(power_of_two(2**18 / points[0].size / model.drivers), 32)
+    draws = rng.standard_normal((max(model.dimension, model.drivers), points.shape[1]))
+    parts = []
+    for first in range(0, len(points), height):
+        rows = np.minimum(np.arange(first, first + height), len(points) - 1)
+        with precision(np.float64):
+            parts.append(_rates(scheme, points[rows], steps[rows], draws))
+    columns = (np.concatenate(column)[: len(points)] for column in zip(*parts, strict=True))
+    # Where a rate does not exist, the paths themselves must tell.
+    return Rates(*(np.nan_to_num(column, posinf=0) for column in columns))
+
+
+def _spectral_radius(multiply: Callable[[Array], Array], start: Array) -> Array:
+    """By the power method, for each column. Unlike a norm, it does not depend on the coordinates' units."""
+
+    def iterate(vector: Array, _: None) -> tuple[Array, Array]:
+        image = multiply(vector)
+        growth = jnp.sqrt((image**2).sum(0))
+        return image / jnp.where(growth > 0, growth, 1), jnp.log(growth)
+
+    return jnp.exp(lax.scan(iterate, start, length=_POWER_ITERATIONS)[1][_POWER_ITERATIONS // 2 :].mean(0))
+
+
+@kernel()
+def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[Array, ...]:
+    model = scheme.model
+    d = model.dimension
+
+    def row(points: Array, h: Array) -> tuple[Array, ...]:
+        time = points[0, 0]
+        at = Coefficients(model, dict(zip(model.parameters, points[0, 1 + d :], strict=True)), points[:, 1 : 1 + d].T)
+        y = jnp.zeros((d, len(points)))
+        moving = scheme.flow.slopes.is_moving[:, None]
+        _, jacobian = jax.linearize(lambda y: at.drift(time, y) + 0 * y, y)
+        slopes = scheme.flow.slopes(at, time, y)
+        drift = _spectral_radius(jacobian, draws[:d] * moving)
+        explicit = _spectral_radius(lambda vector: jacobian(vector) - slopes * vector, draws[:d] * moving)
+        discount = jnp.abs(at.discount(time, y)) * scheme.flow.has_varying_discount + 0 * y[0]
+        jumps = 0 * y[0]
+        for term, kind in zip(model.terms, scheme.sums, strict=True):
+            if kind is None and not scheme.process.is_exact:
+                jumps += term.clocks * at.read(term.intensity, time, y).mean(0)
+        old = at.diffusion(time, y)
+        shock = model.shock(old, correlate(model.correlation(**at.parameters), draws[: model.drivers]))
+        new = at.diffusion(time, shock * jnp.sqrt(h))
+        sums = (jnp.nan_to_num(part, posinf=0).reshape(d, -1).sum(1) for part in ((new - old) ** 2, new**2 + old**2))
+        return h * drift, h * explicit, h * discount, h * jumps, *sums
+
+    return jax.vmap(row)(points, steps)

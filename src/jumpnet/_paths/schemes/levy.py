@@ -1,0 +1,89 @@
+"""Exact sampling with no time steps, for constant coefficients."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+
+from ..._arrays import pytree
+from ..._variates import correlate, correlated_normals, normals, root
+from ..jumps.summed import SummedJumps, mark_draws
+from ..model import Model, over_paths
+from ..noise import Noise
+from ..state import Interval, Setting, State
+from .base import Advance, Scheme
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Levy(Scheme):
+    """The displacement is a Levy process: a drift, one normal draw, and a compound Poisson sum for each term."""
+
+    is_exact = True
+    shares_noise = True
+
+    def realise(self, noise: Noise, setting: Setting) -> Advance:
+        return self._realise(self.model, noise, setting)
+
+    def _realise(self, model: Model, noise: Noise, setting: Setting) -> Advance:
+        """For a model with constant coefficients, which stands for the scheme's own."""
+        parameters = setting.parameters
+        factor = model.correlation(**parameters)
+        bits = noise.take(model.drivers)
+        if setting.probe is None:
+            draws = correlated_normals(factor, *bits)
+        else:
+            draws = correlate(factor, setting.probe.applied(normals(*bits)))
+        shock = model.shock(over_paths(model.diffusion, parameters), draws)
+        terms = [SummedJumps(term, noise, setting) for term in model.terms]
+
+        def advance(state: State, interval: Interval) -> State:
+            span = interval.span
+            y = state.y + over_paths(model.drift, parameters) * span + shock * root(span)
+            state = state._replace(y=y, log_discount=state.log_discount - model.discount(**parameters) * span)
+            for term in terms:
+                state = term.add(state, span)
+            if _could_hide_nan(self.model):
+                state = state._replace(log_weight=jnp.where((state.y < jnp.inf).all(0), state.log_weight, jnp.nan))
+            return state
+
+        return advance
+
+    @property
+    def block(self) -> int:
+        return 256 if self.model.dimension <= 2 else 64
+
+    @property
+    def width(self) -> int:
+        return max((term.window // 8 for term in self.model.terms), default=1)
+
+    def paths_at_once(self, width: int) -> float:
+        # A CPU works fastest within its cache.
+        return 2**16 / width
+
+    def draws(self) -> tuple[int, list[int]]:
+        return 1, [1 + mark_draws(term) for term in self.model.terms]
+
+    def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
+        return self._noise_cost(level, width, jumps) / group + 0.6 * width + 2
+
+    def _noise_cost(self, level: int, width: int, jumps: list[float]) -> float:
+        model = self.model
+        counts = [
+            count / term.clocks for term, count in zip(model.terms, jumps, strict=True) if not term.has_closed_sum
+        ]
+        visits = sum(0.7 * (count + 2 * count**0.5 + 1) for count in counts)
+        is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
+        return (model.dimension + 6) * (1.5 + 1.2 * len(model.terms) + visits) + is_dense * model.drivers**2 / 30
+
+    def moves_smoothly_with(self, name: str) -> bool:
+        model = self.model
+        is_random = any(name in program.uses for program in (model.correlation, *model.jump_programs))
+        is_continuous = all(program.is_continuous(name) for program in (model.drift, model.diffusion, model.discount))
+        return is_continuous and not is_random
+
+
+def _could_hide_nan(model: Model) -> bool:
+    """Whether a state that is NaN could give a finite payoff, as it does in a comparison or in XLA's maximum."""
+    only_compares = not all(payoff.is_continuous("x") for payoff in model.payoffs)
+    moves = (model.drift, model.diffusion, model.correlation, *model.jump_programs)
+    return only_compares or any(program.may_make_nan for program in moves)

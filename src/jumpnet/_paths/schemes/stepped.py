@@ -1,0 +1,243 @@
+"""Paths that are followed through time, for coefficients that depend on the state.
+
+A path is cut into segments at the knots of the timeline, and at its jumps where their times are known in advance.
+Level l has 2^l equal cells in each segment, so that every level refines every part of the path. A `Flow` takes the
+state through a cell, and a `JumpProcess` places the jumps. If both are exact, a segment is one cell, with no bias.
+
+Coefficients are read at a random time in each cell. With a fixed time, a breakpoint that is not a knot could give
+the same wrong answer on several levels, and its bias would go unmeasured.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._arrays import STATIC, pytree
+from ..._variates import uniform
+from ..bridge import BRIDGE_DRAWS, MAX_LEVEL, BrownianBridge, normal_stream, split_normal
+from ..flows.base import Flow
+from ..jumps.clocks import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
+from ..jumps.counts import anywhere, busiest
+from ..jumps.summed import SummedJumps, mark_draws
+from ..noise import Noise
+from ..state import Coefficients, Interval, Setting, State
+from ..timeline import inside
+from .base import Advance, Scheme, stacked_alternatives
+
+# No segment is longer than the time in which this many jumps are expected. Otherwise the few long waits would
+# decide how many cells every segment needs.
+_JUMPS_IN_LONGEST = 3
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Stepped(Scheme):
+    """`sums` has, for each term, the class that adds it up at the end, or None if the `process` places its jumps.
+
+    `longest` is the length of time that no segment exceeds.
+    """
+
+    flow: Flow
+    longest: Any
+    process: type[JumpProcess] = field(metadata=STATIC)
+    sums: tuple[type[SummedJumps] | None, ...] = field(metadata=STATIC)
+    # Each coordinate's path depends on its own start alone, with a slope that stays moderate.
+    has_separate_paths: bool = field(metadata=STATIC)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.flow.is_exact and self.process.is_exact
+
+    @property
+    def extrapolation(self) -> float:
+        order = 1 if self.flow.weak_order and self.model.spare_terms else self.flow.weak_order
+        return 1 / (2**order - 1) if order else 0
+
+    @property
+    def drivers(self) -> int:
+        return self.flow.drivers
+
+    @property
+    def width(self) -> int:
+        windows = [term.window // 8 if kind else 4 for term, kind in zip(self.model.terms, self.sums, strict=True)]
+        return max([self.flow.width, *windows])
+
+    @property
+    def has_segments(self) -> bool:
+        return self.process.ends_segments or len(self.model.knots) > 2
+
+    def realise(self, noise: Noise, setting: Setting) -> Advance:
+        return _Realisation(self, noise, setting).advance
+
+    def alternatives(self, advance: Advance, state: State, t: Array, spans: list[Array]) -> list[State]:
+        if len(spans) == 1:
+            return super().alternatives(advance, state, t, spans)
+        return stacked_alternatives(advance, state, t, spans)
+
+    def differentiable(self, states: Callable[[Array], list[State]], x: Array) -> list[State]:
+        # Reverse mode cannot pass through the loops. The Jacobian is diagonal, so one forward derivative gives it all.
+        fixed = lax.stop_gradient(x)
+        ends, slopes = jax.jvp(states, (fixed,), (jnp.ones_like(x),))
+        return [end._replace(x=x, y=end.y + slope.y * (x - fixed)) for end, slope in zip(ends, slopes, strict=True)]
+
+    def moves_smoothly_with(self, name: str) -> bool:
+        return name == "x" and self.has_separate_paths
+
+    def paths_at_once(self, width: int) -> float:
+        # All wait for the path with the most jumps, and a call is never shorter than one such set of paths.
+        return min(2**14 / width, 1024)
+
+    def draws(self) -> tuple[int, list[int]]:
+        brownian = 1 + BRIDGE_DRAWS * (not self.is_exact) + JUMP_DRAWS * self.has_segments
+        terms = zip(self.model.terms, self.sums, strict=True)
+        return brownian, [1 + 2 * min(mark_draws(term), 16) if kind else 3 * JUMP_DRAWS for term, kind in terms]
+
+    def placed(self, jumps: list[float]) -> float:
+        """How many of these jumps the process places."""
+        return sum(count for count, kind in zip(jumps, self.sums, strict=True) if kind is None)
+
+    def segments(self, jumps: list[float]) -> float:
+        return self.model.pieces + self.process.ends_segments * self.placed(jumps)
+
+    def for_jumps(self, jumps: list[float], span: float) -> Self:
+        parts = float(self.model.pieces)
+        if self.process.ends_segments:
+            parts = max(parts, self.placed(jumps) / _JUMPS_IN_LONGEST)
+        longest = span / parts if parts > 1 and not self.is_exact else self.model.knots[-1]
+        return replace(self, longest=np.asarray(longest, self.model.knots.dtype))
+
+    def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
+        pieces = self.model.pieces
+        steps = self.process.steps(1.3 * pieces if pieces > 1 else 1, 2**level, self.placed(jumps))
+        terms = zip(self.model.terms, self.sums, jumps, strict=True)
+        visits = sum(1 + busiest(count / term.clocks) for term, kind, count in terms if kind)
+        return (1 + steps) * self.flow.cost(width) + 1.5 * (self.model.dimension + 2) * visits
+
+
+class _Progress(NamedTuple):
+    """How far paths have come. `now` is a share of the interval, and `piece` the piece of the timeline."""
+
+    state: State
+    segment: Array
+    now: Array
+    piece: Array
+    # The Brownian increment over the rest of the interval, at variance one.
+    rest: Array
+    clock: Any
+    stack: Any
+
+
+class _Realisation:
+    """The noise of one interval. The increment of the whole of it comes first, and so has the best dimensions."""
+
+    def __init__(self, scheme: Stepped, noise: Noise, setting: Setting) -> None:
+        model = scheme.model
+        drivers = scheme.flow.drivers
+        kinds = list(zip(model.terms, scheme.sums, strict=True))
+        self.scheme = scheme
+        self.setting = setting
+        self.paths = noise.paths
+        self.whole = normal_stream(noise, drivers, 1)(0)
+        if setting.probe is not None:
+            self.whole = setting.probe.applied(self.whole)
+        self.sums = [kind(term, noise, setting) for term, kind in kinds if kind]
+        self.process = scheme.process([term for term, kind in kinds if kind is None], noise, setting, drivers)
+        self.shares = normal_stream(noise, drivers * scheme.has_segments, JUMP_DRAWS)
+        self.bridge = None
+        if not scheme.is_exact:
+            segments = JUMP_DRAWS if scheme.has_segments else 1
+            self.bridge = BrownianBridge(noise, drivers, setting.level, setting.antithetic, segments)
+        self.spares = [term.mark_stream(noise, setting.parameters, 0) for term in model.spare_terms]
+        self.offset = uniform(noise.take(1)[0])
+
+    def advance(self, state: State, interval: Interval) -> State:
+        knots = self.scheme.model.knots
+        at = Coefficients(self.scheme.model, self.setting.parameters, state.x)
+        now = jnp.zeros(self.paths if self.process.ends_segments else len(interval.span))
+        piece = jnp.full(len(now), jnp.clip((knots <= interval.t).sum() - 1, 0, len(knots) - 2), jnp.int32)
+        stack = self.bridge and self.bridge.empty_stack
+        progress = _Progress(
+            state.for_each(self.paths), jnp.int32(0), now, piece, self.whole, self.process.start(), stack
+        )
+        if self.scheme.has_segments:
+            state = self._segments(at, interval, progress)
+        else:
+            walk = self._walk(at, interval, piece)
+            state = self._cells(walk, interval, progress, Cell(now, now + 1, self.whole)).state
+        for jumps in self.sums:
+            state = jumps.add(state, interval.span, self.scheme.flow.slopes(at, interval.t, state.y))
+        # A state that is not finite must show, also behind a payoff that only compares it.
+        return state._replace(x=at.x, log_weight=state.log_weight + 0 * state.y.sum(0))
+
+    def _walk(self, at: Coefficients, interval: Interval, piece: Array) -> Walk:
+        knots = self.scheme.model.knots
+
+        def time(share: Array) -> Array:
+            t = interval.t + share * interval.span
+            return inside(t, knots[piece], knots[piece + 1]) if len(knots) > 2 else t
+
+        def move(state: State, cell: Cell) -> State:
+            then = time(cell.begin + self.offset * cell.length)
+            return self.scheme.flow.step(at, state, then, cell.length * interval.span, cell.draws)
+
+        return Walk(at, interval.span, self.offset, time, move, self.scheme.flow.weak_order == 2)
+
+    def _cells(self, walk: Walk, interval: Interval, progress: _Progress, segment: Cell) -> _Progress:
+        bridge = self.bridge
+        if bridge is None:
+            return progress._replace(state=walk.move(progress.state, segment))
+        cells = 1 << self.setting.level
+        length = segment.length / cells
+
+        def cross(index: Array, progress: _Progress) -> _Progress:
+            increments, stack = bridge.increments(progress.segment, index, progress.stack)
+            cell = Cell(segment.begin + index * length, length, increments * jnp.sqrt(1.0 * cells))
+            number = (progress.segment << MAX_LEVEL | index).astype(jnp.uint32)
+            at = walk.at._replace(spare_marks=tuple(marks(number).value for marks in self.spares))
+            here = self._walk(at, interval, progress.piece)
+            state, clock = self.process.cross(here, progress.state, progress.clock, cell)
+            return progress._replace(state=state, clock=clock, stack=stack)
+
+        start = progress._replace(stack=progress.stack.at[0].set(segment.draws))
+        return lax.fori_loop(jnp.int32(0), cells, cross, start)  # type: ignore[no-any-return]
+
+    def _next_stop(self, interval: Interval, progress: _Progress) -> tuple[Array, Array]:
+        """Where a segment ends if no jump comes first, and where its piece does."""
+        knots = self.scheme.model.knots
+        span = jnp.maximum(interval.span, 1e-30)
+        piece_end = jnp.ones(1)
+        if len(knots) > 2:
+            knot = knots[progress.piece + 1]
+            piece_end = jnp.where(knot < knots[-1], jnp.clip((knot - interval.t) / span, progress.now, 1), 1)
+        left = piece_end - progress.now
+        parts = jnp.ceil(0.999 * left * span / self.scheme.longest)
+        return jnp.where(parts > 1, progress.now + left / parts, piece_end), piece_end
+
+    def _segments(self, at: Coefficients, interval: Interval, progress: _Progress) -> State:
+        pieces = len(self.scheme.model.knots) - 1
+        most = MOST_JUMPS + MOST_JUMPS // _JUMPS_IN_LONGEST + 2 * pieces
+
+        def segment(progress: _Progress) -> _Progress:
+            now = progress.now
+            walk = self._walk(at, interval, progress.piece)
+            stop, piece_end = self._next_stop(interval, progress)
+            wait = self.process.wait(walk, progress.state, progress.segment, now)
+            is_due = wait < stop - now
+            end = lax.optimization_barrier(jnp.where(is_due, jnp.minimum(now + wait, stop), stop))
+            share = jnp.minimum((end - now) / jnp.maximum(1 - now, 1e-30), 1)
+            draws, rest = split_normal(progress.rest, share, self.shares(progress.segment))
+            progress = self._cells(walk, interval, progress, Cell(now, end - now, draws))
+            state = self.process.arrive(walk, progress.state, progress.segment, end, end - now, is_due)
+            piece = jnp.minimum(progress.piece + ((end >= piece_end) & (end < 1)), pieces - 1)
+            return progress._replace(state=state, segment=progress.segment + 1, now=end, piece=piece, rest=rest)
+
+        def goes_on(progress: _Progress) -> Array:
+            return anywhere(progress.now < 1) & (progress.segment < most)
+
+        progress = lax.while_loop(goes_on, segment, progress)
+        return progress.state._replace(log_weight=jnp.where(progress.now < 1, jnp.inf, progress.state.log_weight))

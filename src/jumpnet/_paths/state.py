@@ -1,0 +1,102 @@
+"""What a scheme is given and what it carries. Paths lie on the last axis, which has length 1 where all agree."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._tracing import Program
+from .model import Model, over_paths
+
+
+class Forcing(NamedTuple):
+    """A term is simulated with at least `least` expected jumps, if it has any. Each path's weight undoes that."""
+
+    least: Any
+
+    def simulated(self, expected: Array, clocks: int) -> Array:
+        """The expected count to simulate on each of a term's clocks."""
+        return jnp.where(expected > 0, jnp.maximum(expected, self.least / clocks), expected)
+
+
+# Without this, a rare and large jump could be missed by every path, and leave no trace in the interval.
+FORCED = Forcing(1 / 32)
+UNFORCED = Forcing(0)
+
+
+class Probe(NamedTuple):
+    """Sets the Brownian increment of a whole interval to a normal `score` along a unit `direction`, unless that is 0."""
+
+    direction: Any
+    score: Any
+
+    def applied(self, draws: Array) -> Array:
+        return draws + self.direction[:, None] * (self.score - self.direction @ draws)  # type: ignore[no-any-return]
+
+
+class Setting(NamedTuple):
+    """Level l has 2^l times the steps of level 0. `antithetic`, 1 or -1, multiplies the finest Brownian detail."""
+
+    parameters: dict[str, Array]
+    level: Array
+    antithetic: Any = 1
+    forcing: Forcing = FORCED
+    probe: Probe | None = None
+
+
+class Interval(NamedTuple):
+    """From t, one number, for a length of time. A length stays exact near the horizon where an end would not."""
+
+    t: Array
+    span: Array
+
+
+class State(NamedTuple):
+    """Paths that began at x and have been displaced by y, with the discount and the weight gathered on the way."""
+
+    x: Array
+    y: Array
+    log_discount: Array
+    log_weight: Array
+
+    @classmethod
+    def at(cls, x: Array) -> "State":
+        return cls(x, jnp.zeros((len(x), 1)), jnp.zeros(1), jnp.zeros(1))
+
+    def for_each(self, paths: int) -> "State":
+        """With room for each path to differ, as the carry of a loop needs."""
+        y = jnp.broadcast_to(self.y, (len(self.y), paths))
+        return State(self.x, y, jnp.broadcast_to(self.log_discount, paths), jnp.broadcast_to(self.log_weight, paths))
+
+
+class Coefficients(NamedTuple):
+    """A model's coefficients as functions of the displacement from x.
+
+    `spare_marks` has a fresh mark for each term whose compensator has no closed form, and is estimated from it.
+    """
+
+    model: Model
+    parameters: dict[str, Array]
+    x: Array
+    spare_marks: tuple[Array, ...] = ()
+
+    def read(self, program: Program, time: Array, y: Array, **more: Array) -> Array:
+        position = self.model.position(self.x, self.model.growth(y))
+        return over_paths(program, self.parameters, t=time, x=position, **more)
+
+    def drift(self, time: Array, y: Array) -> Array:
+        total = self.read(self.model.drift, time, y)
+        for term, mark in zip(self.model.spare_terms, self.spare_marks, strict=False):
+            move = self.model.relative_move(self.read(term.size, time, y, z=mark))
+            total -= self.read(term.intensity, time, y) * move
+        return total
+
+    def diffusion(self, time: Array, y: Array) -> Array:
+        return self.read(self.model.diffusion, time, y)
+
+    def discount(self, time: Array, y: Array) -> Array:
+        return self.read(self.model.discount, time, y)
+
+    def first_path(self) -> "Coefficients":
+        """For reading what is known to be the same on every path."""
+        return self._replace(x=self.x[:, :1])

@@ -1,0 +1,177 @@
+"""The Feynman-Kac value of a block of paths, for a group of points that share t, the parameters and the noise."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._tracing import Program
+from .._variates import uniform
+from .model import Model, over_paths
+from .noise import Noise
+from .schemes.base import Scheme
+from .state import Interval, Setting, State
+from .timeline import inside, offsets
+
+# A source that calls a network costs far more than a path, so only this share of the paths evaluates it.
+_THINNING = 8
+
+
+def is_pathwise(scheme: Scheme, name: str) -> bool:
+    """Whether differentiating each path in x, or in a parameter, gives the derivative of the mean."""
+    model = scheme.model
+    moves_state = name == "x" or name in model.drift.uses | model.diffusion.uses
+    arguments = (name, "u", "x") if moves_state else (name, "u")
+    is_continuous = all(payoff.is_continuous(argument) for payoff in model.payoffs for argument in arguments)
+    return is_continuous and scheme.moves_smoothly_with(name)
+
+
+class _SourceTime(NamedTuple):
+    """A random time for each path, how long after the start it is, and the inverse of its density."""
+
+    t: Array
+    elapsed: Array
+    weight: Array
+
+
+def _source_time(knots: Array, interval: Interval, share: Array) -> _SourceTime:
+    """Half of the times are uniform. The others fall in each piece equally often, so that none misses a spike."""
+    if len(knots) == 2:
+        return _SourceTime(interval.t + share * interval.span, share * interval.span, interval.span)
+    edges = offsets(knots, interval.t, interval.span[0])
+    lengths = jnp.diff(edges)
+    is_open = lengths > 0
+    chances = (lengths / jnp.maximum(interval.span, 1e-30) + is_open / jnp.maximum(is_open.sum(), 1)) / 2
+    running = jnp.cumsum(chances)
+    piece = jnp.minimum(jnp.searchsorted(running, share * running[-1], method="scan_unrolled"), len(lengths) - 1)
+    chance = jnp.maximum(chances[piece], 1e-30)
+    elapsed = edges[piece + 1] - lengths[piece] * jnp.clip((running[piece] - share * running[-1]) / chance, 0, 1)
+    time = inside(interval.t + elapsed, knots[piece], knots[piece + 1])
+    return _SourceTime(time, elapsed, lengths[piece] / chance)
+
+
+@jax.custom_jvp
+def _solution_at(solution: Any, points: Array) -> Array:
+    return solution.apply(points)
+
+
+@_solution_at.defjvp
+def _solution_change(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+    values, slopes = _with_slopes(*lax.stop_gradient(primals))
+    return values, (slopes * tangents[1]).sum(1)
+
+
+@jax.custom_batching.custom_vmap
+def _with_slopes(solution: Any, points: Array) -> tuple[Array, Array]:
+    values, pull_back = jax.vjp(solution.apply, points)
+    return values, pull_back(jnp.ones_like(values))[0]
+
+
+@_with_slopes.def_vmap
+def _as_one_batch(size: int, _: Any, solution: Any, points: Array) -> Any:
+    """A block has few points for the network. Kept apart by block, its backward pass is ten times slower on a CPU."""
+    values, slopes = _with_slopes(solution, points.reshape(-1, points.shape[-1]))
+    return (values.reshape(size, -1), slopes.reshape(points.shape)), (True, True)
+
+
+def position_of(model: Model, state: State) -> Array:
+    # Points that share their noise share the growth too, and the barrier keeps XLA from repeating it for each.
+    return lax.optimization_barrier(model.position(state.x, lax.optimization_barrier(model.growth(state.y))))
+
+
+def path_values(
+    scheme: Scheme, noise: Noise, setting: Setting, interval: Interval, solution: Any, has_gradient: bool
+) -> Callable[[Array], Array]:
+    """A function from x, a column, to each path's value. `solution.apply(points)` is the u of a semilinear source.
+
+    The source is read at one random time. That visit and the one at the end share their noise but lie on different
+    paths: each has the right law, which is all that a mean needs.
+    """
+    model = scheme.model
+    parameters = setting.parameters
+    visit = model.source and _source_time(model.source_knots, interval, uniform(noise.take(1)[0]))
+    spans = [interval.span, visit.elapsed] if visit else [interval.span]
+    advance = scheme.realise(noise, setting)
+
+    def states(x: Array) -> list[State]:
+        return scheme.alternatives(advance, State.at(x), interval.t, spans)
+
+    def weighted(program: Program, state: State, position: Array, **arguments: Array) -> Array:
+        value = jnp.exp(state.log_discount) * over_paths(program, parameters, x=position, **arguments)
+        if not model.terms:
+            return value + state.log_weight
+        # Weights have mean one, so any constant may be left unweighted. The value at the start keeps the noise
+        # of the weights small, since they differ from one only when little time is left for a jump.
+        anchor = 0 if "u" in program.uses else program(**parameters, t=interval.t, x=state.x[:, 0])
+        weight = jnp.exp(state.log_weight)
+        return weight * value + (1 - weight) * jnp.where(jnp.isfinite(anchor), anchor, 0)
+
+    def source(program: Program, state: State, time: Array, weight: Array) -> Array:
+        position = position_of(model, state)
+        if "u" not in program.uses:
+            return weight * weighted(program, state, position, t=time)
+        few = noise.paths // _THINNING
+        state, position, time, weight = jax.tree.map(lambda array: array[..., :few], (state, position, time, weight))
+        columns = [jnp.full_like(time, parameters[name]) for name in model.parameters]
+        u = _solution_at(solution, jnp.vstack([time, position, *columns]).T)
+        return jnp.tile(weight * weighted(program, state, position, t=time, u=u), _THINNING)
+
+    def values(x: Array) -> Array:
+        reached = scheme.differentiable(states, x) if has_gradient else states(x)
+        total = weighted(model.terminal, reached[0], position_of(model, reached[0]))
+        if model.source and visit:
+            total += source(model.source, reached[1], visit.t, visit.weight)
+        return jnp.broadcast_to(total, noise.paths)
+
+    return values
+
+
+def _summary(values: Array) -> Array:
+    """The mean, and the largest and the mean distance from a typical value, so that a constant hides no tail."""
+    first, second, third = lax.stop_gradient(values[:3])
+    median = jnp.clip(third, jnp.minimum(first, second), jnp.maximum(first, second))
+    distances = jnp.abs(values - median)
+    return jnp.stack([values.mean(), distances.max(), distances.mean()])
+
+
+def summaries(
+    scheme: Scheme,
+    noise: Callable[[], Noise],
+    setting: Setting,
+    interval: Interval,
+    x: Array,
+    solution: Any,
+    slopes: tuple[str, ...],
+) -> Array:
+    """For each point of a group: the `_summary` of its paths' values, and then the pathwise `slopes`."""
+
+    def summarise(varied: dict[str, Array]) -> tuple[Array, Array]:
+        changed = setting._replace(parameters=setting.parameters | varied)
+        values = path_values(scheme, noise(), changed, interval, solution, "x" in slopes)
+
+        def point(x: Array) -> tuple[Array, Array]:
+            paths = lax.optimization_barrier(values(x))
+            return paths.mean(), _summary(paths)
+
+        def with_gradient(x: Array) -> tuple[Array, Array]:
+            # Each path gets its own copy of x, so that the sum over paths is a fast loop of its own.
+            copies = jnp.broadcast_to(x, (len(x), noise().paths))
+            (mean, summary), gradients = jax.value_and_grad(point, has_aux=True)(copies)
+            return mean, jnp.concatenate([summary, lax.optimization_barrier(gradients).sum(1)])
+
+        each = with_gradient if "x" in slopes else point
+        if len(x) == 1:
+            # Under `vmap`, a loop whose length depends on x would mask all that it carries in every round.
+            mean, summary = each(x[0, :, None])
+            return mean[None], summary[None]
+        return jax.vmap(each)(x[..., None])
+
+    varied = {name: setting.parameters[name] for name in slopes if name != "x"}
+    if not varied:
+        return summarise({})[1]
+    # One direction at a time: a batch of them would put broadcasts into XLA's reductions, which makes those slow.
+    _, derivative, summary = jax.linearize(summarise, varied, has_aux=True)
+    directions = [{other: jnp.asarray(other == name, float) for other in varied} for name in varied]
+    return jnp.column_stack([summary, *map(derivative, directions)])

@@ -1,0 +1,1 @@
+"""Monte Carlo with error bars: the pilot, levels, labels, and values at points."""
