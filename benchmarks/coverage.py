@@ -6,11 +6,8 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
-from jumpnet._certify.callables import measured, new_certifier
 from jumpnet._certify.tilted import TiltedSampler
-from jumpnet._devices import Clock
 from jumpnet._paths.region import RegionSampler
-from jumpnet._paths.simulator import Simulator
 
 from .baseline import desk
 from .common import header, problem_path, row
@@ -53,20 +50,7 @@ NETWORKS = {
 }
 
 
-def full(solution):
-    return [solution.certify(seed=seed).relative_bound for seed in range(SEEDS)]
-
-
-def quick(solution):
-    """With a fiftieth of the work for each bound, and one plan for 20 of them."""
-    network, double = measured(solution.problem, solution.network), Simulator(solution.problem, np.float64)
-    for rng in np.random.default_rng(0).spawn(SEEDS // 20):
-        certifier = new_certifier(double, solution.certificate.tolerance, rng, network.solution)
-        certifier.read(network, rng, 1, 6e8, Clock(600), tight=True)
-        yield from (certifier.certify(network, rng, 1).relative_bound for _ in range(20))
-
-
-def certificates(name, bounds):
+def certificates(name):
     (tol, exact), problem = NETWORKS[name], jn.load_problem(problem_path(name))
     solution = jn.solve(problem, tol=tol)
     rng = np.random.default_rng(1)
@@ -75,7 +59,7 @@ def certificates(name, bounds):
     points[:, 0] = np.minimum(points[:, 0], 1 - 1e-14)
     values = exact(points)
     truth = np.sqrt(weights @ (solution.at_points(points, 0, "extrapolate") - values) ** 2 / (weights @ values**2))
-    ratios = np.array(list(bounds(solution))) / truth
+    ratios = np.array([solution.certify(seed=seed).relative_bound for seed in range(SEEDS)]) / truth
     header("Network", "True error", "Bound holds", "Median bound / error", "Within 1.5 times")
     row(name, f"{truth:.1e}", f"{np.mean(ratios >= 1):.1%}", np.median(ratios), f"{np.mean(ratios <= 1.5):.0%}")
 
@@ -106,8 +90,7 @@ def intervals(name):
     row(name, tol, f"{np.mean([abs(result.value - exact) <= result.error for result in results]):.1%}")
 
 
-PARTS = {name: functools.partial(certificates, name, full) for name in NETWORKS}
-PARTS |= {f"quick_{name}": functools.partial(certificates, name, quick) for name in NETWORKS}
+PARTS = {name: functools.partial(certificates, name) for name in NETWORKS}
 PARTS |= {
     name: functools.partial(intervals, name) for name in ("call", "digital", "one_day_put", "event_call", "bates_put")
 }

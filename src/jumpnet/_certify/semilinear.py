@@ -3,8 +3,13 @@
 Labels that put the network into the source measure its residual rho. With |df/du| <= L and df/du <= L+, and S
 uniform on (t, T), Gronwall's lemma bounds the error by
 
-    |rho| + RMS[(T - t) D(S) L exp(L+ (S - t)) rho(S, X_S)].
+    |rho| + RMS[W (T - t) D(S) L exp(L+ (S - t)) rho(S, X_S)].
+
+The paths have their rare jumps forced, and W is the weight that undoes it. The true term is a mean over paths, which
+is at most this root mean square under whichever law they are drawn from.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +20,17 @@ from .._sampling.pilot import Pilot, rms
 from .tilted import Values
 
 
+class PathPoints(NamedTuple):
+    """Points (S, X_S), with weights that make S uniform and that undo the forcing, and T - t, S - t and D(S)."""
+
+    points: np.ndarray
+    time_weights: np.ndarray
+    path_weights: np.ndarray
+    remaining: np.ndarray
+    elapsed: np.ndarray
+    discount: np.ndarray
+
+
 class PathSampler:
     """Points (S, X_S) on paths that start in the region."""
 
@@ -22,12 +38,8 @@ class PathSampler:
         self.pilot, self.region = pilot, region
         self.largest = self.highest = 0.0
 
-    def visit(self, rng: np.random.Generator, starts: np.ndarray, power: float) -> tuple[np.ndarray, ...]:
-        """A point on a path from each start, its weight, and each path's T - t, S - t and discount.
-
-        Rare jumps are forced, since the network must be right where they land. The weights undo that, and make S
-        uniform.
-        """
+    def visit(self, rng: np.random.Generator, starts: np.ndarray, power: float) -> PathPoints:
+        """A point on a path from each start. Rare jumps are forced: the network must be right where they land."""
         simulator, d, count = self.pilot.simulator, self.region.domain.dimension, len(starts)
         v = 1 - rng.random(count)
         remaining = simulator.problem.horizon - starts[:, 0]
@@ -37,8 +49,14 @@ class PathSampler:
         level = self.pilot.level + 3
         visits = simulator.checked(simulator.visit(starts, words, 1, level, points[:, 0], FORCED), starts, words, level)
         points[:, 1 : 1 + d] = visits.position[..., 0]
-        weights = power * v ** (power - 1) * np.exp(visits.log_weight[:, 0])
-        return points, weights, remaining, points[:, 0] - starts[:, 0], np.exp(visits.log_discount[:, 0])
+        return PathPoints(
+            points,
+            time_weights=power * v ** (power - 1),
+            path_weights=np.exp(visits.log_weight[:, 0]),
+            remaining=remaining,
+            elapsed=points[:, 0] - starts[:, 0],
+            discount=np.exp(visits.log_discount[:, 0]),
+        )
 
     def measure_slopes(self, rng: np.random.Generator, values: Values, error: float) -> None:
         """Sample L and L+ for every u near the network's values: within 10 times its error, or a tenth of its size."""
@@ -60,9 +78,10 @@ class PathSampler:
 
     def draw(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, np.ndarray]:
         """Points whose weights turn a mean squared residual into the square of the second term."""
-        points, weights, remaining, elapsed, discount = self.visit(rng, self.region.draw(rng, count)[0], power)
+        visits = self.visit(rng, self.region.draw(rng, count)[0], power)
         with np.errstate(over="ignore"):
-            return points, weights * (remaining * discount * self.largest * np.exp(self.highest * elapsed)) ** 2
+            factors = visits.remaining * visits.discount * self.largest * np.exp(self.highest * visits.elapsed)
+            return visits.points, visits.time_weights * (visits.path_weights * factors) ** 2
 
     @property
     def note(self) -> str:

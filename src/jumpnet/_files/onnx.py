@@ -52,6 +52,7 @@ class _Graph:
 
     def __getattr__(self, name: str) -> Any:
         kinds = {"sqrt": "Sqrt", "exp": "Exp", "log": "Log", "maximum": "Max", "where": "Where"}
+        kinds |= {"sinh": "Sinh", "arcsinh": "Asinh"}
         if name in ("max", "mean"):
             return lambda a, axis, keepdims=False: self.op(f"Reduce{name.title()}", a, [axis], keepdims=int(keepdims))
         return lambda *inputs: self.op(kinds[name], *inputs)

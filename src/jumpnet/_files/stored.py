@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,9 @@ from .._sampling.tolerance import Tolerance
 from .disk import read_bytes, replacing
 
 # Raise it, and add a migration with a stored fixture, whenever an older release could misread a new file.
-VERSION = 1
+VERSION = 2
+
+Migration = Callable[[dict[str, Any]], None]
 
 
 class Contents(NamedTuple):
@@ -60,27 +62,36 @@ def write(path: str | Path, kind: str, tree: dict[str, Any]) -> None:
 
 
 @contextmanager
-def reading(path: str | Path, kind: str) -> Iterator[dict[str, Any]]:
-    """The tree that `write` stored. Whatever fails while the block interprets it is refused as damage."""
+def reading(path: str | Path, kind: str, migrations: Sequence[Migration] | None = None) -> Iterator[dict[str, Any]]:
+    """The tree that `write` stored. Whatever fails while the block interprets it is refused as damage.
+
+    `migrations` take a tree from version 1 to 2, and so on. Without them, a file of an older version is refused.
+    """
     read_bytes(path, 1)
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != kind:
                 raise InputError(f"{path} is not a {kind} file")
-            if int(metadata["version"]) > VERSION:
+            version = int(metadata["version"])
+            if version < VERSION and migrations is None:
+                raise InputError(f"{path} is from an older jumpnet, and cannot be resumed; use another folder")
+            if version > VERSION:
                 raise InputError(
                     f"{path} has format version {metadata['version']}, from a newer jumpnet; upgrade to open it"
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if metadata["version"] != str(VERSION) or _digest(metadata["document"], arrays) != metadata["sha256"]:
+        if version < 1 or _digest(metadata["document"], arrays) != metadata["sha256"]:
             raise ValueError("its checksum is wrong")
 
         def restore(node: dict[str, Any]) -> Any:
             is_tensor = node.keys() == {"tensor"} and isinstance(node["tensor"], list) and len(node["tensor"]) == 1
             return arrays[node["tensor"][0]] if is_tensor else node
 
-        yield json.loads(metadata["document"], object_hook=restore)
+        tree = json.loads(metadata["document"], object_hook=restore)
+        for migrate in (migrations or ())[version - 1 :]:
+            migrate(tree)
+        yield tree
     except InputError:
         raise
     except (
@@ -144,14 +155,19 @@ def save(path: str | Path, contents: Contents) -> None:
     write(path, "jumpnet solution", tree | {"problem": source and vars(source)})
 
 
+def _from_version_1(tree: dict[str, Any]) -> None:
+    # It came from secants, and bounded nothing.
+    del tree["certificate"]["gradient_bound"]
+    if tree["network"]["kind"] == "fitted":
+        tree["network"]["layout"]["is_wide"] = False
+
+
 def load(path: str | Path) -> Contents:
-    with reading(path, "jumpnet solution") as tree:
+    with reading(path, "jumpnet solution", [_from_version_1]) as tree:
         inputs, facts = tree["domain"], tree["certificate"]
         law = LAWS[inputs["law"].pop("name")](**inputs["law"]).resolved(len(inputs["names"]))
         ranges = {name: tuple(ends) for name, ends in inputs["parameters"].items()}
         domain = Domain(tuple(inputs["names"]), inputs["horizon"], ranges, law, tuple(inputs["times"]))
-        # Older files hold this figure, which was no bound.
-        facts.pop("gradient_bound", None)
         facts |= {name: math.inf for name, value in facts.items() if value is None and not name.startswith("gradient")}
         certificate = Certificate(
             **facts | {"tolerance": Tolerance(**facts["tolerance"]), "notes": tuple(facts["notes"])}

@@ -9,6 +9,9 @@ from .network import CODE, Fitted, Layout, Scaling
 
 # By size of run: units in a layer, the most projections, and pooled features for each side.
 TIERS = ((32, 12, 8), (48, 24, 8), (96, 64, 16))
+# A wide network is needed if points whose squared weight is below this lie so many spreads from the others.
+_RARE = 0.25
+_WIDE = 30
 
 
 def _scaling(problem: Problem, points: np.ndarray, values: np.ndarray, logs: np.ndarray) -> Scaling:
@@ -23,6 +26,27 @@ def _scaling(problem: Problem, points: np.ndarray, values: np.ndarray, logs: np.
     if np.abs(centre[x] - centre[x].mean()).max() <= noise and np.abs(spread[x] - spread[x].mean()).max() <= 2 * noise:
         centre[x], spread[x] = centre[x].mean(), spread[x].mean()
     return replace(scaling, centre=centre, gain=np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0))
+
+
+def _wide_scaling(scaling: Scaling, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Scaling | None:
+    """The scaling of the points that count, if rare jumps take others far beyond it."""
+
+    def standardised(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        own = weights[: samples.shape[-1]]
+        centre = np.median(samples, -1)
+        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, own))
+        quartiles = np.ptp(np.quantile(samples, [0.25, 0.75], -1), axis=0)
+        return centre, np.where(quartiles > 0, np.minimum(spread, quartiles), spread)
+
+    raw = scaling.raw(points.T, np)
+    centre, spread = standardised(raw)
+    if (np.abs(raw - centre[:, None]) <= _WIDE * spread[:, None])[:, weights < _RARE].all():
+        return None
+    middle, size = standardised(values)
+    scale = float(max(size, 0.1 * abs(middle))) or 1
+    output = np.array([middle, scale, np.arcsinh(10 * np.abs(values - middle).max() / scale) + 1])
+    gain = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 0) & (np.ptp(raw, axis=1) > 0))
+    return replace(scaling, centre=centre, gain=gain, output=output)
 
 
 def standard_slopes(scaling: Scaling, points: np.ndarray, slopes: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -48,15 +72,22 @@ def design(
     problem: Problem,
     points: np.ndarray,
     values: np.ndarray,
+    path_weights: np.ndarray,
     slopes: np.ndarray | None,
     tier: int,
     rng: np.random.Generator,
 ) -> Fitted:
-    """`slopes`, where known, holds two independent samples of the gradient in x at the first points: (2, n, d)."""
+    """`slopes`, where known, holds two independent samples of the gradient in x at the first points: (2, n, d).
+
+    `path_weights` is below 1 for a point that a forced jump led to.
+    """
     d, (units, rank, pooled) = problem.dimension, TIERS[tier]
     assert problem.domain.law is not None
     positive = problem.geometric & (problem.domain.law.support()[0] > 0)
     scaling, rank = _scaling(problem, points, values, positive), min(rank, d)
+    wide = _wide_scaling(scaling, points, values, path_weights**2) if (path_weights**2 < _RARE).any() else None
+    if wide:
+        scaling, slopes = wide, None
     projection, sides = rng.normal(0, 1, (d, rank)), [1, -1, 0]
     if slopes is not None and slopes.any():
         known, columns = points[: slopes.shape[1]], np.arange(1, d + 1)
@@ -74,7 +105,7 @@ def design(
         leaders = {side: np.take_along_axis(pull, (side * x).argmax(1)[:, None], 1).sum() for side in (1, -1)}
         sides = [] if is_ridge else [side for side, lead in leaders.items() if lead > 1.5 / d * pull.sum()] + [0]
     banks = tuple((side, pooled if side or len(sides) == 1 else pooled // 2) for side in sides) if d > 1 else ()
-    layout = Layout(d, len(problem.parameters), rank, units, banks, _jumps(problem))
+    layout = Layout(d, len(problem.parameters), rank, units, banks, _jumps(problem), wide is not None)
     return Fitted(_weights(layout, projection, rng), scaling, layout)
 
 

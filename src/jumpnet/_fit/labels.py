@@ -44,7 +44,7 @@ class Labeller:
         self.pilot, self.certifier, self.problem = pilot, certifier, pilot.simulator.problem
         self.group = 4 if pilot.simulator.scheme.shares_noise and not certifier.along_paths else 1
         self._tilted: TiltedSampler | None = None
-        groups, _ = self.points(rng, 256)
+        groups = self.points(rng, 256)[0]
         lengths = groups[..., 1:].std((0, 1))
         self.slopes = pathwise_inputs(pilot, groups, lengths, rng, guess) if lengths.any() else ()
 
@@ -58,8 +58,8 @@ class Labeller:
         if law and not law.is_bounded:
             self._tilted = TiltedSampler(self.certifier.region, functools.partial(evaluate, network, once=True), rng)
 
-    def points(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Groups of points, (count / group, group, .), and their weights."""
+    def points(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Groups of points, (count / group, group, .), their weights, and those of the paths that led to them."""
         d, (points, weights) = self.problem.dimension, self.certifier.region.draw(rng, count, 1.3)
         leaders = np.arange(count) // self.group * self.group
         points[:, 0], points[:, 1 + d :], weights = points[leaders, 0], points[leaders, 1 + d :], weights[leaders]
@@ -67,18 +67,21 @@ class Labeller:
             # At their true weights the optimiser would hardly notice them.
             points, factors = self._tilted.moved(rng, points)
             weights *= factors**0.5
+        path_weights = np.ones(count)
         if paths := self.certifier.along_paths:
             # The solution is needed wherever paths from the region go, and the region may be a single point.
             moved = rng.permutation(count)[: round(0.7 * count)]
-            points[moved], factors = paths.visit(rng, points[moved], 1.3)[:2]
-            weights[moved] *= factors
-        return points.reshape(-1, self.group, points.shape[1]), weights
+            visits = paths.visit(rng, points[moved], 1.3)
+            points[moved] = visits.points
+            weights[moved] *= visits.time_weights
+            path_weights[moved] = visits.path_weights
+        return points.reshape(-1, self.group, points.shape[1]), weights, path_weights
 
     def new_network(self, rng: np.random.Generator, tier: int, solution: Any, earlier: Fitted | None) -> Fitted:
         """Designed from pathwise gradients; failing those, from quotients or, if too dear, an earlier network."""
         # The scaling must be that of the region itself.
         simulator, d, self._tilted = self.pilot.simulator, self.problem.dimension, None
-        groups, _ = self.points(rng, 4096 if d <= 1000 else 1024)
+        groups, _, path_weights = self.points(rng, 4096 if d <= 1000 else 1024)
         points, few = groups.reshape(-1, groups.shape[2]), groups[: 512 // self.group]
         words, options = seeds(rng, len(few), 2), {"level": self.pilot.level, "solution": solution}
         sums = simulator.run(few, words, 4 * simulator.block, slopes=self.slopes, **options)
@@ -89,7 +92,10 @@ class Labeller:
             slopes = self._quotients(rng, points[:count], points[:, 1 : 1 + d].std(0), options)
         elif earlier:
             slopes = np.tile(evaluate(earlier, points[:512], 1)[:, 1 : 1 + d], (2, 1, 1))
-        return design(self.problem, points, sums.mean.mean(1).ravel(), slopes, tier, rng)
+        network = design(self.problem, points, sums.mean.mean(1).ravel(), path_weights, slopes, tier, rng)
+        if network.layout.is_wide:
+            self.slopes = ()
+        return network
 
     def _quotients(self, rng: np.random.Generator, points: np.ndarray, spreads: np.ndarray, options: Any) -> np.ndarray:
         """Two samples of a rough gradient, from steps on shared noise. They are biased, but show its directions."""
@@ -103,7 +109,7 @@ class Labeller:
 
     def slope_weight(self, rng: np.random.Generator, ladder: Ladder, scaling: Scaling, solution: Any) -> float:
         """From 0 to 1: less than 1 where gradient labels are, for their size, noisier than the values."""
-        groups, _ = self.points(rng, count := 512)
+        groups = self.points(rng, count := 512)[0]
         sums = ladder.draw(rng, groups, 2, 2 * self.pilot.simulator.block, solution, self.slopes)
         points, values = groups.reshape(count, -1), sums.mean.swapaxes(0, 1).reshape(2, count) / scaling.output[1]
         slopes = np.nan_to_num(sums.slopes.swapaxes(0, 1).reshape(2, count, -1), posinf=0, neginf=0)
@@ -118,9 +124,12 @@ class Labeller:
         return float(np.clip(np.mean((values[0] - values[1]) ** 2) * (first * second).sum(1).mean() / noise, 0, 1))
 
     def rows(
-        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, scaling: Scaling, solution: Any
+        self, rng: np.random.Generator, count: int, paths: int, ladder: Ladder, network: Fitted, solution: Any
     ) -> np.ndarray:
-        groups, weights = self.points(rng, count)
+        scaling = network.scaling
+        groups, weights, path_weights = self.points(rng, count)
+        # A wide network's loss is relative, and a rare point counts for as much less as its value is larger.
+        weights = weights if network.layout.is_wide else weights * path_weights
         sums = ladder.draw(rng, groups, 1, paths, solution, slopes=self.slopes)
         points, values = groups.reshape(count, -1), (sums.mean.ravel() - scaling.output[0]) / scaling.output[1]
         slopes = standard_slopes(scaling, points, sums.slopes.reshape(count, -1), self.columns)

@@ -26,7 +26,8 @@ _SHARPEST = 0.02
 class Layout:
     """Each bank is (side, features): pooled around the largest coordinate (1), the smallest (-1) or the centre (0).
 
-    With `steps`, a quarter of the first layer are smoothed steps, for a payoff that jumps.
+    With `steps`, a quarter of the first layer are smoothed steps, for a payoff that jumps. A network that `is_wide`
+    sees asinh of x and gives asinh of the standardised value, so that it can span many orders of magnitude.
     """
 
     dimension: int
@@ -35,6 +36,7 @@ class Layout:
     units: int
     banks: tuple[tuple[int, int], ...]
     steps: bool
+    is_wide: bool
 
     @property
     def pooled(self) -> int:
@@ -63,6 +65,7 @@ class Layout:
 class Scaling:
     """Inputs are (s, t, x, parameters), with logarithms of x where `logs` says so, less `centre`, times `gain`.
 
+    `output` has the centre and the scale of the values, and for a wide network the most that it may give.
     It works in the precision of the points, so that x = 1e6 + 1 differs from 1e6 before single precision begins.
     """
 
@@ -115,13 +118,13 @@ def _pooled(layout: Layout, weights: Weights, s: Any, x: Any, xp: Any) -> list[A
 
 
 def forward(layout: Layout, weights: Weights, inputs: Any, xp: Any) -> Any:
-    """The standardised value, from `Scaling.inputs`. Points lie on the last axis."""
+    """The standardised value, or its asinh, from `Scaling.inputs`. Points lie on the last axis."""
 
     def affine(matrix: Any, values: Any) -> Any:
         return matrix[:-1].T @ values + matrix[-1][:, None]
 
     d, s = layout.dimension, inputs[:1]
-    x = inputs[3 : 3 + d]
+    x = xp.arcsinh(inputs[3 : 3 + d]) if layout.is_wide else inputs[3 : 3 + d]
     features = [inputs[1:3], (weights["projection"] * d**-0.5).T @ x]
     features += [inputs[3 + d :]] if layout.parameters else []
     a = affine(
@@ -152,6 +155,10 @@ class Fitted:
     def apply(self, points: Any, xp: Any = None) -> Any:
         xp = xp or namespace(points, self.scaling.centre)
         value = forward(self.layout, self.weights, self.scaling.inputs(points.T, xp), xp)
+        if self.layout.is_wide:
+            # While it learns, the network may overshoot by orders of magnitude, and the source would feed that back.
+            ceiling = self.scaling.output[2]
+            value = xp.sinh(xp.maximum(-xp.maximum(-value, -ceiling), -ceiling))
         return self.scaling.output[0] + self.scaling.output[1] * value.astype(points.dtype)
 
     @property

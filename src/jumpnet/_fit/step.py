@@ -13,8 +13,17 @@ from .network import Layout, Weights, forward
 
 # Steps in one call, after which the optimiser takes new bases.
 STEPS = 40
+# Further than this from its goal, a Newton step is cut short.
+_NEWTON_REACH = 3
 
 Moments = dict[str, soap.Moments]
+
+
+def _newton_target(values: Array, labels: Array) -> Array:
+    """One Newton step toward asinh of the labels. Unlike asinh itself it is linear in them, so noise adds no bias."""
+    goal = jnp.arcsinh(labels)
+    start = jnp.clip(values, goal - 10, goal + 10)
+    return jnp.clip(start + (labels - jnp.sinh(start)) / jnp.cosh(start), goal - _NEWTON_REACH, goal + _NEWTON_REACH)
 
 
 def _loss(
@@ -25,6 +34,8 @@ def _loss(
     columns = lax.optimization_barrier(batch.T)
     inputs, labels, weight = columns[:count], columns[count], columns[count + 1]
     values, pull_back = jax.vjp(lambda rest: forward(layout, weights, jnp.vstack([inputs[:3], rest]), jnp), inputs[3:])
+    if layout.is_wide:
+        labels = _newton_target(lax.stop_gradient(values), labels)
     errors = misfits = (values - labels) ** 2
     if slopes:
         [gradient] = pull_back(jnp.ones_like(values))

@@ -140,8 +140,9 @@ class Trainer:
     def _label(self, count: int, ladder: Ladder, solution: Any) -> np.ndarray:
         assert self.network is not None and self._round is not None
         count = max(-(-count // self.labeller.group), 1) * self.labeller.group
-        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network.scaling, solution)
-        if self._guess and not np.abs(rows[:, len(self.network.scaling.gain) + 1]).max() < 1e7:
+        rows = self.labeller.rows(self.rng, count, self._round.paths, ladder, self.network, solution)
+        diverged = 1e20 if self.network.layout.is_wide else 1e7
+        if self._guess and not np.abs(rows[:, len(self.network.scaling.gain) + 1]).max() < diverged:
             raise NotFiniteError
         return rows
 

@@ -276,7 +276,9 @@ class Simulator:
         for batch in (tasks[start : start + 1024] for start in range(0, len(tasks), 1024)):
             shapes = [total[row : row + height].shape for row, _ in batch]
             jobs: list[Any] = [functools.partial(job, *task) for task in batch]
-            for (row, _), sums in zip(batch, self._spread(jobs, shapes, max(height * width, lanes) * block_work), strict=True):
+            for (row, _), sums in zip(
+                batch, self._spread(jobs, shapes, max(height * width, lanes) * block_work), strict=True
+            ):
                 part = total[row : row + height]
                 part[..., 1] = np.maximum(part[..., 1], sums[..., 1])
                 sums[..., 1] = 0
