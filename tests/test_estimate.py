@@ -191,7 +191,7 @@ marks = {{ law = "double-exponential", up_probability = 0.4, up_rate = {}, down_
         (additive('diffusion = "sqrt(v - 99.9)"', 'terminal = "v > 0"'), "may need a floor"),
         (option(process=jumps('"1.1 - x[0] / 100"')), "intensity: is negative"),
         (option(process=KOU.format(1)), "up_rate must exceed 1"),
-        (option(process=KOU.format(1.9)), "up_rate: at 1.9 the payoff has infinite variance"),
+        (option(process=KOU.format(1) + "\ncompensated = false"), "the payoff's mean is infinite"),
         (option(tail='source = "-u"'), "use solve"),
     ],
 )
@@ -255,9 +255,9 @@ def test_a_rare_outcome_of_a_mark_is_not_missed():
 
 
 def test_a_heavy_tail_is_seen_in_any_row():
-    problem = read(option(process=KOU.format('"eta"'), tail="[parameters]\neta = [1.5, 10]"))
-    with pytest.raises(jn.InputError, match="infinite variance"):
-        jn.estimate(problem, 0, [80, 100, 120], {"eta": [8, 1.5, 8]})
+    problem = read(option(process=KOU.format('"eta"') + "\ncompensated = false", tail="[parameters]\neta = [0.9, 10]"))
+    with pytest.raises(jn.InputError, match="mean is infinite"):
+        jn.estimate(problem, 0, np.linspace(80, 120, 100), {"eta": np.where(np.arange(100) == 50, 0.9, 8)})
 
 
 def test_rows_that_the_budget_never_reached_say_so():

@@ -14,8 +14,8 @@ import psutil
 import pytest
 from formulas import MERTON_JUMPS, option
 
-PROBLEM = option("max(max(x) - 100, 0)", MERTON_JUMPS + 'clock = "own"', head="dimension = 2")
-PROBLEM += '[region]\nlaw = "uniform"\nlow = 80\nhigh = 120'
+PROBLEM = option("max(max(x) - strike, 0)", MERTON_JUMPS + 'clock = "own"', head="dimension = 2")
+PROBLEM += '[definitions]\nstrike = 100\n[region]\nlaw = "uniform"\nlow = 80\nhigh = 120'
 ESTIMATE = ["estimate", "p.toml", "--points", "points.csv", "--tol", "3e-4"]
 
 
@@ -25,12 +25,15 @@ def start(tmp_path):
     (tmp_path / "points.csv").write_text("t,x1,x2\n" + "".join(f"{i / 40},{80 + i},100\n" for i in range(40)))
     started = []
 
-    def launch(*arguments, **environment):
+    def launch(*arguments, cores=None, **environment):
         environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(
             subprocess.Popen([sys.executable, "-m", "jumpnet", *arguments], cwd=tmp_path, env=environment, **pipes)
         )
+        if cores:
+            # Long before the process has imported enough to count its cores.
+            os.sched_setaffinity(started[-1].pid, sorted(os.sched_getaffinity(0))[:cores])
         return started[-1]
 
     yield launch
@@ -47,7 +50,14 @@ def pair(start):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         layout = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", "2"]
-    return lambda *arguments: [start(*arguments, *layout, "--rank", rank) for rank in "01"]
+
+    def launch(*arguments, second=(), cores=None):
+        """`second` and `cores` are for the second process alone."""
+        return start(*arguments, *layout, "--rank", "0"), start(
+            *arguments, *second, *layout, "--rank", "1", cores=cores
+        )
+
+    return launch
 
 
 def output(process, status=0):
@@ -71,8 +81,14 @@ def test_an_estimate_is_the_same_on_more_devices(start):
     np.testing.assert_allclose(values(output(one)), values(output(three)), rtol=1e-6)
 
 
-def test_two_processes_give_what_one_gives(start, pair):
-    first, second = pair(*ESTIMATE)
+def test_processes_with_different_problems_are_refused(pair):
+    first, second = pair(*ESTIMATE, second=["--set", "strike=90"])
+    assert "different problems" in first.communicate(timeout=240)[1]
+    assert (first.returncode, second.wait(timeout=240)) == (2, 2)
+
+
+def test_two_unequal_processes_give_what_one_gives(start, pair):
+    first, second = pair(*ESTIMATE, cores=hasattr(os, "sched_setaffinity"))
     np.testing.assert_allclose(values(output(first)), values(output(start(*ESTIMATE))), rtol=1e-6)
     assert output(second) == ""
 

@@ -2,8 +2,10 @@
 
 import json
 import os
+from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import onnxruntime
@@ -24,6 +26,22 @@ def test_files_of_format_1_give_the_values_that_they_gave(fitted, constructed):
         assert solution.certificate.met
         assert solution.domain.box[:, 1].tolist() == [80, 120]
         np.testing.assert_array_equal(solution.problem.correlation, [[1, 0.3], [0.3, 1]])
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        (lambda problem: {"correlation": 0.31}, "process.correlation"),
+        (lambda problem: {"discount": 0.123}, "equation.discount"),
+        (lambda problem: {"terminal": lambda x: jnp.minimum(problem.terminal(x), 1000)}, "equation.terminal"),
+        (lambda problem: {"jumps": [jn.Jump(1, jn.Constant(0.123), clock="own")]}, "process.jumps"),
+    ],
+)
+def test_a_certificate_is_not_attached_to_another_equation(constructed, change, part):
+    problem = jn.load(constructed).problem
+    assert jn.load(constructed, problem=replace(problem)).certificate.met
+    with pytest.raises(jn.InputError, match=part):
+        jn.load(constructed, problem=replace(problem, **change(problem)))
 
 
 def test_a_damaged_file_is_refused(fitted, tmp_path):

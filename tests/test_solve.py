@@ -24,6 +24,8 @@ def test_a_call_with_its_derivatives(tmp_path):
     assert (loaded(0.3, 100), loaded.certificate) == (solution(0.3, 100), solution.certificate)
     with pytest.raises(jn.InputError, match="problem="):
         loaded.certify()
+    with pytest.raises(jn.InputError, match="equation.terminal: is not that of the problem"):
+        jn.load(tmp_path / "call.jumpnet", problem=call_problem(payoff=jn.payoffs.put))
     assert jn.load(tmp_path / "call.jumpnet", problem=call_problem()).certify(seed=1).relative_error < 2e-3
 
 

@@ -52,11 +52,14 @@ class Dependence(NamedTuple):
         return Dependence(*(np.asarray(function(part)) for part in self))
 
 
-def dependence(program: Program, forms: np.ndarray, mark_shape: tuple[int, ...] = ()) -> Dependence:
-    """The program's dependence on the coordinates whose `forms` are not `FIXED`."""
+def dependence(program: Program, forms: np.ndarray, mark: Any = 1) -> Dependence:
+    """The program's dependence on the coordinates whose `forms` are not `FIXED`.
+
+    `mark` has the shape of z, and is 0 in the components that always are.
+    """
     index = np.arange(len(forms), dtype=np.int32)
     is_read = forms > Form.FIXED
-    arguments = {name: _fixed(np.ones(mark_shape if name == "z" else ())) for name in program.uses}
+    arguments = {name: _fixed(mark if name == "z" else 1) for name in program.uses}
     arguments["x"] = Dependence(forms, np.where(is_read, index, _NOWHERE), np.where(is_read, -index, _NOWHERE))
     return _lifted(program.run(_apply, arguments))
 

@@ -219,7 +219,9 @@ class Series:
                 return "no number of paths would be enough"
             if (np.isinf(error).any(1) & (self.pilot.level + self._top >= MAX_LEVEL)).any():
                 return "there is no finer level"
-            course.append((self.work, float(excess[np.isfinite(error)].max(initial=1))))
+            # A new level widens the interval until it has its share of paths, which says nothing of the course.
+            worst = float(excess[np.isfinite(error)].max(initial=0)) or np.inf
+            course.append((self.work, min(worst, course[-1][1]) if course and self.pilot.has_levels else worst))
             rows, columns = np.flatnonzero(excess.any(1)), excess.argmax(1)
             choice = self._choose(widths, rows, columns[rows], (bias > 0.5 * allowed)[rows, columns[rows]])
             paths = np.array([*(term.paths[rows] for term in self._terms), 0 * rows])[choice, np.arange(len(rows))]
@@ -266,6 +268,6 @@ class Series:
         """The work still needed, at a rate of convergence a little better than the one seen lately."""
         (work, excess), (earlier_work, earlier) = course[-1], min(course, key=lambda c: abs(c[0] - course[-1][0] / 32))
         if not np.isfinite(excess):
-            return np.inf
+            return 0 if np.isinf(self.error).any() else np.inf
         seen = np.log(earlier / excess) / np.log(work / earlier_work) if work > 4 * earlier_work else 1
         return work * (excess ** (1 / np.clip(seen + 0.1, 0.6, 1.2)) - 1)

@@ -60,7 +60,14 @@ class _Structure:
         """How a program depends on some of the coordinates."""
         forms = np.where(self.problem.geometric, Form.EXPONENTIAL, Form.AFFINE)
         forms = np.where(np.isfinite(self.problem.floors), Form.OTHER, forms)
-        return dependence(program, np.where(coordinates, forms, Form.FIXED), term.mark_shape if term else ())
+        return dependence(program, np.where(coordinates, forms, Form.FIXED), self._mark(term) if term else 1)
+
+    def _mark(self, term: Term) -> np.ndarray:
+        """For each component of a mark, whether it can be other than zero."""
+        marks = self.problem.jumps[term.index].marks
+        if term.clocks > 1 or any(map(callable, marks.fields().values())):
+            return np.ones(term.mark_shape)
+        return np.any(self.problem.marks(term.index).support(), axis=0).reshape(term.mark_shape)
 
     def _is_nonzero(self, program: Program, term: Term | None = None) -> np.ndarray:
         forms = self.on(program, self.everything, term).form
