@@ -20,6 +20,11 @@ from ._errors import OutOfTime, WorkerError
 _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
+_DRAFT_OPTIONS = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 # Timing candidate kernels would make a GPU's rounding, and so a seeded result, vary from run to run.
 _GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 # An H100 does the work of 40 to 130 cores, by problem.
@@ -39,17 +44,35 @@ def on_cpu() -> bool:
 
 
 def kernel(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`jax.jit` with the options above. The backend is chosen at the first call, not at import."""
+    """`jax.jit` with the options above. The backend is chosen at the first call, not at import.
+
+    A call with `draft=True` uses code that is several times faster to compile on a CPU, and far slower to run.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.cache
-        def compiled() -> Callable[..., Any]:
-            options: Any = {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
+        def compiled(draft: bool) -> Callable[..., Any]:
+            on_cpus = _CPU_OPTIONS | _draft_options() if draft else _CPU_OPTIONS
+            options: Any = {"cpu": on_cpus, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
-        return functools.wraps(function)(lambda *args, **kwargs: compiled()(*args, **kwargs))
+        @functools.wraps(function)
+        def call(*args: Any, draft: bool = False, **kwargs: Any) -> Any:
+            return compiled(draft and on_cpu())(*args, **kwargs)
+
+        return call
 
     return decorate
+
+
+@functools.cache
+def _draft_options() -> dict[str, Any]:
+    try:
+        jax.jit(lambda: 0, compiler_options=_DRAFT_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        # XLA retires such options from time to time, and they only save time.
+        return {}
+    return _DRAFT_OPTIONS
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from .._devices import precision
+from .._devices import kernel, precision
 from .._errors import InputError
 from .._laws import Discrete, DoubleExponential, Exponential, Law, LogNormal
 from .._problem import Problem
@@ -80,14 +80,14 @@ def _probes(problem: Problem) -> list[dict[str, Any]]:
     return [{"t": np.float64(problem.horizon / 2), "x": x, **values} for values in problem.parameter_samples]
 
 
-@jax.jit
+@kernel()
 def _call(program: Program, values: dict[str, Any]) -> Array:
     return program(**values)
 
 
 def _evaluate(program: Program, values: dict[str, Any]) -> np.ndarray:
     with precision(np.float64):
-        return np.asarray(_call(program, {name: values[name] for name in program.uses}))
+        return np.asarray(_call(program, {name: values[name] for name in program.uses}, draft=True))
 
 
 def _infinite(law: Law) -> str:

@@ -14,6 +14,8 @@ from .schemes.stepped import Stepped
 from .state import Coefficients
 
 _POWER_ITERATIONS = 16
+# For fewer numbers than this, compiling is most of the cost.
+_DRAFT_SIZE = 2**17
 
 
 class Rates(NamedTuple):
@@ -42,7 +44,7 @@ def step_rates(scheme: Stepped, points: np.ndarray, steps: np.ndarray, rng: np.r
     for first in range(0, len(points), height):
         rows = np.minimum(np.arange(first, first + height), len(points) - 1)
         with precision(np.float64):
-            parts.append(_rates(scheme, points[rows], steps[rows], draws))
+            parts.append(_rates(scheme, points[rows], steps[rows], draws, draft=points.size < _DRAFT_SIZE))
     columns = (np.concatenate(column)[: len(points)] for column in zip(*parts, strict=True))
     # Where a rate does not exist, the paths themselves must tell.
     return Rates(*(np.nan_to_num(column, posinf=0) for column in columns))

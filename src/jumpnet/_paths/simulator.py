@@ -27,6 +27,8 @@ from .valuation import position_of, summaries
 # Modelled work: the most for one job, and for each lane between two looks at the clock.
 _JOB = 1e8
 _BATCH = 5e8
+# Double precision is mostly for the pilot. A kernel stays a draft until it has been asked for this much work.
+_DRAFT_WORK = 1e7
 
 
 class Sums(NamedTuple):
@@ -149,6 +151,7 @@ class Simulator:
         self.model = model = tilted(problem, build(problem, dtype), list(tilts))
         self.scheme = choose_scheme(problem, model)
         self.block = self.scheme.block
+        self._asked = dict.fromkeys((_run, _visit, _evaluate), 0.0)
         self._table = sobol(_dimensions(self.scheme)[1], self.block)
         programs = [
             p for p in (model.diffusion, model.terminal, model.drift, *model.jump_programs) if p.uses & {*"txz"}
@@ -215,6 +218,10 @@ class Simulator:
             results += run_everywhere(jobs[batch], shapes[batch], self.dtype)
         return results
 
+    def _is_draft(self, function: Callable[..., Any], work: float) -> bool:
+        self._asked[function] += work
+        return self.dtype == np.float64 and self._asked[function] < _DRAFT_WORK
+
     def _shape(self, group: int) -> tuple[int, int, int]:
         """The kernel's lanes and rounds, and the most rows that one call takes."""
         lanes = self._at_once(self.block, group)
@@ -255,6 +262,7 @@ class Simulator:
         width = min(blocks, power_of_two(job_blocks))
         height = min(capacity, max(job_blocks // width, 1))
         columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
+        draft = self._is_draft(_run, max(count * replicates * blocks, lanes) * block_work)
         flat = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
         order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
@@ -264,7 +272,8 @@ class Simulator:
             own = min(width, blocks - block)
             rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
             counts = np.array([len(indices), first // self.block + block, own, level, mirror], np.int32)
-            results = np.asarray(_run(*self._resident.here(), solution, rows, counts, slopes, lanes, rounds))
+            arguments = *self._resident.here(), solution, rows, counts, slopes, lanes, rounds
+            results = np.asarray(_run(*arguments, draft=draft))
             results = results.reshape(-1, group, columns)[: len(indices) * own].reshape(-1, own, group, columns)
             sums = results.sum(1, np.float64) / blocks
             sums[..., 1] = results[..., 1].max(1)
@@ -303,6 +312,7 @@ class Simulator:
         table = self._table.first(paths)
         height = min(self._at_once(paths), 2**11 // paths if on_cpu() else 2**14)
         ends = np.full(len(points), self.problem.horizon) if until is None else until
+        draft = self._is_draft(_visit, max(len(points), height) * paths * self.cost(level))
         numbers = Forcing(*np.array(forcing, self.dtype))
 
         def job(row: int) -> np.ndarray:
@@ -310,7 +320,7 @@ class Simulator:
             rows = self._rows(points[indices, None], seeds[indices], height, ends[indices])
             own = [part[indices] for part in probe] if probe else [np.zeros((height, self.scheme.drivers)), 0 * indices]
             probes = Probe(*(np.asarray(part, self.dtype) for part in own))
-            results = _visit(self._resident.here()[0], table, rows, np.int32(level), numbers, probes)
+            results = _visit(self._resident.here()[0], table, rows, np.int32(level), numbers, probes, draft=draft)
             return np.asarray(results)[: len(points) - row].astype(float)
 
         starts = range(0, len(points), height)
@@ -329,11 +339,14 @@ class Simulator:
         """A coefficient at points, or its derivative in u. A vector gives its mean, unless its least is negative."""
         d = self.problem.dimension
         padded = -len(points) % 256
+        draft = self._is_draft(_evaluate, (len(points) + padded) * self.width)
         columns = np.pad(np.column_stack([points, points[:, 0] if u is None else u]), ((0, padded), (0, 0)), "edge")
 
         def job(rows: np.ndarray) -> np.ndarray:
             arguments = dict(zip((*self.model.parameters, "u"), rows[:, 1 + d :].T, strict=True))
-            return np.asarray(_evaluate(program, arguments | {"t": rows[:, 0], "x": rows[:, 1 : 1 + d]}, in_u))
+            return np.asarray(
+                _evaluate(program, arguments | {"t": rows[:, 0], "x": rows[:, 1 : 1 + d]}, in_u, draft=draft)
+            )
 
         jobs = [functools.partial(job, rows) for rows in columns.astype(self.dtype).reshape(-1, 256, columns.shape[1])]
         return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)

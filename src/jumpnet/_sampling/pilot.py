@@ -64,7 +64,6 @@ def run_pilot(
     Time steps are made stable from the `remote` points too.
     """
     problem = double.problem
-    double.compile_ahead(solution)
     lattice = double.model.lattice
     single = None
     if lattice is None or lattice.is_exact_from(points[:, 1 : 1 + problem.dimension]):

@@ -248,7 +248,9 @@ class _Prober:
         x = self.centre.position[0]
         parameters = dict(zip(problem.parameters, self.start[1 + problem.dimension :], strict=True))
         with precision(np.float64):
-            moves = np.asarray(_far_moves(term, np.float64(problem.horizon), x[:, 0], parameters, self.directions))
+            moves = np.asarray(
+                _far_moves(term, np.float64(problem.horizon), x[:, 0], parameters, self.directions, draft=True)
+            )
         with np.errstate(all="ignore"):
             moved = np.maximum(
                 np.where(problem.geometric[:, None], x * np.exp(moves), x + moves), problem.floors[:, None]
