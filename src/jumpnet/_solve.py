@@ -82,7 +82,8 @@ def solve(
 
     `method` is "fit", which trains a small network, or "construct", which builds the paper's ReLU network. `tol`
     (default 1e-2) is relative; given `abs_tol` too, either is enough. If the tolerance is not met in `budget`
-    seconds, `ToleranceError` carries the best solution, or None if there is none. With a `checkpoint` folder, the same call resumes.
+    seconds, `ToleranceError` carries the best solution, or None if there is none. With a `checkpoint` folder, the
+    same call resumes.
     """
     if method not in ("fit", "construct"):
         raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")

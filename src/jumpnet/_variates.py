@@ -35,7 +35,7 @@ def normal(bits: Array) -> Array:
 def far_normal(chance: Array) -> Array:
     """The number that a standard normal exceeds with this probability."""
     if namespace(chance) is np:
-        return np.vectorize(lambda p: -NormalDist().inv_cdf(p))(chance)  # type: ignore[no-any-return]
+        return np.vectorize(lambda p: -NormalDist().inv_cdf(p))(chance)
     from jax.scipy.special import ndtri
 
     return -ndtri(chance)

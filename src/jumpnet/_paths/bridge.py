@@ -60,4 +60,4 @@ class BrownianBridge:
 
         depth = jnp.where(cell == 0, 0, level - lax.population_count((cell & -cell) - 1))
         whole = lax.dynamic_index_in_dim(stack, depth, 0, keepdims=False)
-        return lax.fori_loop(depth, level, halve, (whole, stack))  # type: ignore[no-any-return]
+        return lax.fori_loop(depth, level, halve, (whole, stack))

@@ -65,7 +65,7 @@ def _term(
 
 @jax.jit
 def _integral(intensity: Program, parameters: dict[str, Array], times: Array, weights: Array) -> Array:
-    return (weights @ jax.vmap(lambda t: intensity(t=t, **parameters))(times)).max()  # type: ignore[no-any-return]
+    return (weights @ jax.vmap(lambda t: intensity(t=t, **parameters))(times)).max()
 
 
 def _most_expected(problem: Problem, intensity: Program, knots: np.ndarray) -> float:

@@ -54,7 +54,7 @@ class Visits(NamedTuple):
     @property
     def is_finite(self) -> np.ndarray:
         gathered = (self.log_discount < np.inf) & (self.log_weight < np.inf)
-        return gathered & np.isfinite(self.position).all(1)  # type: ignore[no-any-return]
+        return gathered & np.isfinite(self.position).all(1)
 
     def as_points(self, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
         """As rows (t, x, parameters), with shape (n, paths, .), for visits that came from `starts` at `times`."""
@@ -122,14 +122,15 @@ def _visit(scheme: Scheme, table: Sobol, rows: Any, level: Array, forcing: Forci
         state = advance(State.at(x.T), interval).for_each(noise.paths)
         return jnp.vstack([position_of(scheme.model, state), state.y, state.log_discount, state.log_weight])
 
-    return jax.vmap(row, axis_name=BLOCKS)(*rows, probes)
+    starts, x, seeds = rows
+    return jax.vmap(row, axis_name=BLOCKS)(starts, x, seeds, probes)
 
 
 @kernel("in_u")
 def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Array:
     def at(values: dict[str, Array]) -> Array:
         if in_u:
-            return jax.grad(lambda u: program(**values | {"u": u}))(values["u"])  # type: ignore[no-any-return]
+            return jax.grad(lambda u: program(**values | {"u": u}))(values["u"])
         entries = program(**values)
         return jnp.where(entries.min() < 0, entries.min(), entries.mean())
 
@@ -292,10 +293,10 @@ class Simulator:
                 part[..., 1] = np.maximum(part[..., 1], sums[..., 1])
                 sums[..., 1] = 0
                 part += sums
-        total = total[np.argsort(order)].reshape(count, replicates, group, columns)
-        for row, replicate, member in np.argwhere(~np.isfinite(total[..., 0]))[:1]:
+        by_point = total[np.argsort(order)].reshape(count, replicates, group, columns)
+        for row, replicate, member in np.argwhere(~np.isfinite(by_point[..., 0]))[:1]:
             raise NotFiniteError(diagnose(self, points[row, member], seeds[row, replicate], level))
-        return Sums(total[..., 0], total[..., 1], total[..., 2], total[..., 3:])
+        return Sums(by_point[..., 0], by_point[..., 1], by_point[..., 2], by_point[..., 3:])
 
     def visit(
         self,

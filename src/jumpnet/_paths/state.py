@@ -25,13 +25,13 @@ UNFORCED = Forcing(0)
 
 
 class Probe(NamedTuple):
-    """Sets the Brownian increment of a whole interval to a normal `score` along a unit `direction`, unless that is 0."""
+    """Sets an interval's whole Brownian increment to a normal `score` along a unit `direction`, unless that is 0."""
 
     direction: Any
     score: Any
 
     def applied(self, draws: Array) -> Array:
-        return draws + self.direction[:, None] * (self.score - self.direction @ draws)  # type: ignore[no-any-return]
+        return draws + self.direction[:, None] * (self.score - self.direction @ draws)
 
 
 class Setting(NamedTuple):

@@ -210,7 +210,7 @@ class _Scan:
         misfits = np.zeros((len(begins), heights.shape[2]))
         np.maximum.at(misfits, pieces, np.abs(samples.values[is_within] - fitted))
         is_poor = misfits > _MISFIT * np.ptp(heights, axis=1) + 1e-10 * np.abs(heights).max(1)
-        return (is_poor & (misfits * lengths[:, None] > _NEGLIGIBLE * areas)).any(1)  # type: ignore[no-any-return]
+        return (is_poor & (misfits * lengths[:, None] > _NEGLIGIBLE * areas)).any(1)
 
 
 def _select(readings: _Readings, rows: Any) -> _Readings:

@@ -99,15 +99,15 @@ def _extremes_first(points: np.ndarray) -> np.ndarray:
     lowest = points.min(0)
     sizes = np.maximum(highest, -lowest)
     # The parameters come last, and there may be far too many coordinates to take each one's ends.
-    columns = np.flatnonzero(highest > lowest)
-    columns = [*columns[np.argsort(-sizes[columns])[:3]], *columns[::-1][:4], 0]
+    varying = np.flatnonzero(highest > lowest)
+    columns = [*varying[np.argsort(-sizes[varying])[:3]], *varying[::-1][:4], 0]
     ends = [end for column in columns for end in (points[:, column].argmax(), points[:, column].argmin())]
     # A point at the horizon has no path to learn from.
     live = np.flatnonzero(points[:, 0] < highest[0]) if highest[0] > lowest[0] else np.arange(len(points))
     largest = live[np.maximum(points[:, 1:].max(1), -points[:, 1:].min(1))[live].argmax()]
     rows = [largest, points[:, 0].argmin(), *ends, *np.linspace(0, len(points) - 1, _POINTS - 8).astype(int)]
     chosen = points[rows]
-    return chosen[np.sort(np.unique(chosen, axis=0, return_index=True)[1])][:_POINTS]  # type: ignore[no-any-return]
+    return chosen[np.sort(np.unique(chosen, axis=0, return_index=True)[1])][:_POINTS]
 
 
 @dataclass(frozen=True)

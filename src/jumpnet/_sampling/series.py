@@ -61,7 +61,7 @@ def tail_index(maxima: np.ndarray) -> np.ndarray:
     """
     upper = np.sort(maxima, 1)[:, maxima.shape[1] // 2 - 1 :]
     logs = np.log(np.where(upper[:, :1] > 0, upper, 1))
-    return logs[:, 1:].mean(1) - logs[:, 0]  # type: ignore[no-any-return]
+    return logs[:, 1:].mean(1) - logs[:, 0]
 
 
 @dataclass
@@ -141,7 +141,7 @@ class Series:
         return np.maximum([term.width for term in self._terms], floors)
 
     def _missed(self) -> np.ndarray:
-        return self.pilot.missed(REPLICATES * self._terms[0].paths)  # type: ignore[no-any-return]
+        return self.pilot.missed(REPLICATES * self._terms[0].paths)
 
     def _weights(self) -> np.ndarray:
         """Each term's weight in the value, in its last change between levels, and in the change before that."""

@@ -53,11 +53,11 @@ _WORK = 3e8
 
 
 class _Tail(NamedTuple):
-    """One end of one source of noise, from one start. A path draws from that source `count` times."""
+    """One end of one source of noise, from one start. A path draws from that source `draws` times."""
 
     chances: np.ndarray
     changes: np.ndarray
-    count: float
+    draws: float
     # For marks: the term's place in the model, and the side.
     place: int | None = None
     side: int = 1
@@ -74,7 +74,7 @@ class _Tail(NamedTuple):
             return np.zeros(len(self.chances))
         depths = -np.log(self.chances)
         with np.errstate(all="ignore"):
-            logs = np.maximum(np.log(self.count * self.chances) + power * np.log(self.changes), -1e3)
+            logs = np.maximum(np.log(self.draws * self.chances) + power * np.log(self.changes), -1e3)
             # Between two chances the integrand is taken as a power of the chance.
             decays = np.maximum(np.abs(np.diff(logs)), 1e-9)
             parts = np.exp(np.maximum(logs[1:], logs[:-1])) * -np.expm1(-decays) / decays * np.diff(depths)
@@ -86,14 +86,14 @@ class _Tail(NamedTuple):
     def at(self, chance: Any, values: np.ndarray) -> np.ndarray:
         """Values that belong to the chances, interpolated."""
         logs = np.log(np.clip(values, 1e-300, 1e300))
-        return np.exp(np.interp(-np.log(chance), -np.log(self.chances), logs))  # type: ignore[no-any-return]
+        return np.exp(np.interp(-np.log(chance), -np.log(self.chances), logs))
 
     def missed(self) -> np.ndarray:
         """For each of `_PATH_COUNTS`: the mean that so many paths miss, unless `UNSEEN` already allows for it."""
-        draws = _PATH_COUNTS * max(self.count, FORCED.least)
-        chances = np.maximum(1 / draws, _LEAST_DRAWN)
+        seen = _PATH_COUNTS * max(self.draws, FORCED.least)
+        chances = np.maximum(1 / seen, _LEAST_DRAWN)
         missed = self.at(chances, self.beyond())
-        is_covered = missed <= UNSEEN * self.count * chances * self.at(chances, self.changes) + 1e-290
+        is_covered = missed <= UNSEEN * self.draws * chances * self.at(chances, self.changes) + 1e-290
         return np.where(is_covered, 0, missed)
 
 
@@ -107,11 +107,11 @@ class Tails:
         for tail in self.ends:
             if tail.place is None or not can_tilt(term := simulator.model.terms[tail.place]):
                 continue
-            chance = _TILTED_SHARE / max(tail.count, 1)
+            chance = _TILTED_SHARE / max(tail.draws, 1)
             squares = tail.beyond(2)
             far = tail.at(chance / 10, squares)
             is_heavy = far >= min(squares[0], 1e300) / 2 and far > _PATHS_WORTH_SAVING * (allowed / 3) ** 2
-            if is_heavy and far > 1e-290 and tail.count <= _limits.VISITED_JUMPS * term.clocks:
+            if is_heavy and far > 1e-290 and tail.draws <= _limits.VISITED_JUMPS * term.clocks:
                 is_enough = (tail.beyond() <= allowed / 1000) & (tail.chances < chance / 100)
                 least = max(tail.chances[is_enough.argmax() if is_enough.any() else -1], _LEAST_TILTED)
                 earlier = tilts.get((tail.place, tail.side), Tilt(tail.place, tail.side, chance, least))
@@ -208,7 +208,7 @@ class _Prober:
         return self.simulator.visit(starts, np.tile(self.words, (rows, 1)), VISIT_PATHS, self.level, probe=probe)
 
     def _payoffs(self, visits: Visits) -> np.ndarray:
-        """Each payoff at the visits, discounted, with shape (payoffs, rows, paths). A source counts for all the time."""
+        """Each payoff at the visits, discounted: (payoffs, rows, paths). A source counts for all the time."""
         model = self.simulator.model
         rows, _, paths = visits.position.shape
         times = np.full(rows, self.start[0] + self.span / 2)
@@ -220,7 +220,7 @@ class _Prober:
                 # A u that does not grow: how the source grows with u is bounded elsewhere.
                 u = np.full(len(points), self.simulator.payoff(self.start[None])[0])
                 values.append(self.span * self.simulator.evaluate(model.source, points, u))
-            return np.reshape(values, (-1, rows, paths)) * np.exp(visits.log_discount)  # type: ignore[no-any-return]
+            return np.reshape(values, (-1, rows, paths)) * np.exp(visits.log_discount)
 
     def brownian_tails(self) -> list[_Tail]:
         """Along the diagonal of the drivers, and along single ones, for the increment over the whole time."""

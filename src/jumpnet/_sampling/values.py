@@ -90,7 +90,7 @@ def reach_of(pilot: Pilot, points: np.ndarray) -> float:
             states = np.where(model.geometric, x * np.abs(ends / x) ** stretch, x + stretch * (ends - x))
             moved[..., 1 : 1 + d] = np.maximum(states, simulator.problem.floors)
         values = [simulator.evaluate(program, moved.reshape(-1, moved.shape[2])) for program in model.payoffs]
-        return spans * np.reshape(values, (len(values), *moved.shape[:2]))  # type: ignore[no-any-return]
+        return spans * np.reshape(values, (len(values), *moved.shape[:2]))
 
     is_certain = (ends == ends[:, :1]).all() and not model.terms
     if is_certain or not any("x" in program.uses for program in (*model.payoffs, model.discount)):

@@ -59,7 +59,7 @@ class GaussianFlow(Flow):
     def _jacobian(self, at: Coefficients, time: Array, y: Array) -> Array:
         def column(direction: Array) -> Array:
             tangent = jnp.broadcast_to(direction[:, None], y.shape)
-            return jax.jvp(lambda y: _velocity(at, time, y), (y,), (tangent,))[1]  # type: ignore[no-any-return]
+            return jax.jvp(lambda y: _velocity(at, time, y), (y,), (tangent,))[1]
 
         columns = jax.vmap(column, out_axes=1)(jnp.eye(len(y)))
         return jnp.pad(jnp.where(self.slopes.is_moving[:, None], columns, 0), ((0, 0), (0, 1), (0, 0)))

@@ -161,7 +161,7 @@ class _Hazard(NamedTuple):
     """How much more intensity must be integrated before the next jump, and how many have come."""
 
     threshold: Array
-    count: Array
+    jumps: Array
 
 
 class _Parabola(NamedTuple):
@@ -231,24 +231,24 @@ class HazardClock(_MergedClock):
             intensity = _Parabola(*(rates.simulated.sum(0) * rest.length for rates in nodes))
             whole = intensity.integral(1)
             # One path past the limit spoils the whole call, so the others need not run up to it too.
-            is_due = (hazard.threshold < whole) & (largest(hazard.count) < MOST_JUMPS)
+            is_due = (hazard.threshold < whole) & (largest(hazard.jumps) < MOST_JUMPS)
             share = lax.optimization_barrier(jnp.where(is_due, intensity.reaches(hazard.threshold), 1))
             length = share * rest.length
             # Only the start has surely been reached, so only its intensity can be at fault.
             excess = _Parabola(*(rates.excess * rest.length for rates in nodes)).integral(share) + first.fault
 
             def jump() -> tuple[State, _Hazard, Array]:
-                draws, later = split_normal(rest.draws, share, self._normals(hazard.count))
+                draws, later = split_normal(rest.draws, share, self._normals(hazard.jumps))
                 moved = lax.optimization_barrier(walk.move(state, Cell(rest.begin, length, draws)))
                 then = walk.time(rest.begin + length)
-                jumped = self._jump(walk, moved, then, hazard.count, is_due, self._rates(walk, then, moved.y))
-                return jumped, _Hazard(self._threshold(hazard.count + 1), hazard.count + is_due), later
+                jumped = self._jump(walk, moved, then, hazard.jumps, is_due, self._rates(walk, then, moved.y))
+                return jumped, _Hazard(self._threshold(hazard.jumps + 1), hazard.jumps + is_due), later
 
             state, renewed, later = lax.cond(anywhere(is_due), jump, lambda: (at_end, hazard, rest.draws))
             threshold = jnp.where(is_due, renewed.threshold, jnp.maximum(hazard.threshold - whole, 0))
-            log_weight = jnp.where(renewed.count < MOST_JUMPS, state.log_weight + excess, jnp.inf)
+            log_weight = jnp.where(renewed.jumps < MOST_JUMPS, state.log_weight + excess, jnp.inf)
             rest = Cell(rest.begin + length, rest.length - length, later)
-            return state._replace(log_weight=log_weight), _Hazard(threshold, renewed.count), rest
+            return state._replace(log_weight=log_weight), _Hazard(threshold, renewed.jumps), rest
 
         zeros = jnp.zeros(self._paths)
         start = state, carried, Cell(cell.begin + zeros, cell.length + zeros, cell.draws)

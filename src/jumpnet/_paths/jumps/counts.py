@@ -29,7 +29,7 @@ def anywhere(holds: Array) -> Array:
 
 def busiest(mean: float) -> float:
     """About the most jumps on any of the paths that run together, which all the others wait for."""
-    return mean + 3 * mean**0.5 + min(30 * mean, 1)  # type: ignore[no-any-return]
+    return mean + 3 * mean**0.5 + min(30 * mean, 1)
 
 
 def poisson_window(mean: float) -> int:

@@ -32,7 +32,7 @@ class SummedJumps:
     def _mark_draws(self) -> int:
         return mark_draws(self.term)
 
-    def add(self, state: State, span: Array, slope: Array | None = None) -> State:
+    def add(self, state: State, span: Array, slope: Array | float = 0.0) -> State:
         """`slope` is the derivative of each coordinate's drift in that coordinate."""
         expected = over_paths(self.term.intensity, self.setting.parameters) * span
         simulated = self.setting.forcing.simulated(expected, self.term.clocks)
@@ -48,7 +48,7 @@ class SummedJumps:
     def _size(self, mark: Array) -> Array:
         return over_paths(self.term.size, self.setting.parameters, z=mark)
 
-    def _total(self, counts: Array, span: Array, slope: Array | None) -> tuple[Array, Array | float]:
+    def _total(self, counts: Array, span: Array, slope: Array | float) -> tuple[Array, Array | float]:
         term = self.term
         if not term.has_closed_sum:
             return self._visit(counts, lambda number, carry: (1.0, carry))
@@ -77,7 +77,7 @@ class SummedJumps:
         # A count that is NaN must show.
         moves = jnp.zeros((*self.term.size.shape, counts.shape[1])) + 0 * counts
         log_weight = jnp.zeros(counts.shape[1]) if self.term.is_tilted else 0.0
-        return lax.fori_loop(0, most, add, (moves, log_weight, start))[:2]  # type: ignore[no-any-return]
+        return lax.fori_loop(0, most, add, (moves, log_weight, start))[:2]
 
 
 class DecayingJumps(SummedJumps):
@@ -93,7 +93,7 @@ class DecayingJumps(SummedJumps):
     def _mark_draws(self) -> int:
         return min(self.term.window // 2, 16)
 
-    def _total(self, counts: Array, span: Array, slope: Array | None) -> tuple[Array, Array | float]:
+    def _total(self, counts: Array, span: Array, slope: Array | float) -> tuple[Array, Array | float]:
         def decay(number: Array, log_time: Array) -> tuple[Array, Array]:
             # The largest of n uniform times is a uniform number to the power 1 / n.
             log_time += jnp.log(uniform(self._times(number)[1])) / jnp.maximum(counts - number, 1)

@@ -71,7 +71,7 @@ class _Structure:
 
     def _is_nonzero(self, program: Program, term: Term | None = None) -> np.ndarray:
         forms = self.on(program, self.everything, term).form
-        return (forms != Form.ZERO).reshape(self.model.dimension, -1).any(1)  # type: ignore[no-any-return]
+        return (forms != Form.ZERO).reshape(self.model.dimension, -1).any(1)
 
     def _slope_program(self) -> Program:
         """The slope of each coordinate's drift in its own displacement, where that drift `is_linear`."""
@@ -79,7 +79,7 @@ class _Structure:
 
         def slopes(x: jax.Array, **values: jax.Array) -> jax.Array:
             direction = jnp.where(geometric, x, 1)
-            return jax.jvp(lambda x: self.model.drift(x=x, **values), (x,), (direction,))[1]  # type: ignore[no-any-return]
+            return jax.jvp(lambda x: self.model.drift(x=x, **values), (x,), (direction,))[1]
 
         return self.problem.program(slopes, self.model.knots.dtype)
 

@@ -204,7 +204,7 @@ class _Realisation:
             return progress._replace(state=state, clock=clock, stack=stack)
 
         start = progress._replace(stack=progress.stack.at[0].set(segment.draws))
-        return lax.fori_loop(jnp.int32(0), cells, cross, start)  # type: ignore[no-any-return]
+        return lax.fori_loop(jnp.int32(0), cells, cross, start)
 
     def _next_stop(self, interval: Interval, progress: _Progress) -> tuple[Array, Array]:
         """Where a segment ends if no jump comes first, and where its piece does."""

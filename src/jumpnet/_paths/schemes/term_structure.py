@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ..._arrays import pytree
@@ -49,7 +48,7 @@ class TermStructure(Levy):
     def realise(self, noise: Noise, setting: Setting) -> Advance:
         bits = noise.take(1, lead=False)[0][0] ^ ((setting.antithetic < 0) * jnp.uint32(2**31))
         pairs = self._nodes_in_piece // 2
-        nodes = (np.arange(pairs) + uniform(jnp.stack([bits, ~bits]))[:, None]).ravel() / pairs
+        nodes = (jnp.arange(pairs) + uniform(jnp.stack([bits, ~bits]))[:, None]).ravel() / pairs
 
         def advance(state: State, interval: Interval) -> State:
             averaged = _averaged(self.model, setting, interval, nodes)
