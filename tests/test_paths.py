@@ -8,6 +8,7 @@ from scipy import integrate
 
 import jumpnet as jn
 from jumpnet._paths.jumps.clocks import MarkovClock
+from jumpnet._paths.jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks
 from jumpnet._paths.model import over_paths
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
@@ -360,3 +361,19 @@ def test_a_checkpointed_function_is_read_and_random_keys_are_refused():
     assert is_pathwise(Simulator(jn.Problem(1, 1, jax.checkpoint(lambda x: jnp.sin(x[0])))).scheme, "x")
     with pytest.raises(jn.InputError, match="equation.terminal: .*random keys"):
         jn.Problem(2, 1, lambda x: x @ jax.random.normal(jax.random.key(0), (2,)))
+
+
+@pytest.mark.parametrize(("common", "process"), [(0, CoordinateClocks), (0.8, CommonAndCoordinateClocks)])
+def test_coordinates_that_keep_their_own_time_stay_correlated(common, process):
+    """Each coordinate is a stochastic exponential, spelled out, so E (sum of X)^2 has a closed form."""
+
+    def jump(intensity, marks, clock):
+        return jn.Jump(intensity, marks, size=lambda t, x, z: z * x, clock=clock)
+
+    jumps = [jump(2, jn.Uniform(-0.5, 0.3), "own"), jump(lambda t, x: 1e-3 * t, jn.Constant(5), "own")]
+    jumps += [jump(common, jn.Constant(-0.4, dimension=1), "shared")] if common else []
+    terms = {"diffusion": lambda t, x: 0.4 * x, "correlation": 0.6, "jumps": jumps, "discount": lambda t, x: t}
+    together = np.exp(0.16 * common - 0.5)
+    exact = together * (8 * np.exp(0.16 + 2 * (0.01 + 0.64 / 12) + 0.0125) + 56 * np.exp(0.6 * 0.16))
+    problem = jn.Problem(8, 1, lambda x: x.sum() ** 2, **terms)
+    assert check(problem, 1, exact, level=4, paths=2**11, bias=2e-3).process is process

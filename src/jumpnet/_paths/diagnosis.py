@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._tracing import Program
-from .jumps.clocks import MOST_JUMPS
+from .jumps.process import MOST_JUMPS
 from .model import Model
 from .state import FORCED
 

@@ -22,7 +22,7 @@ class Rates(NamedTuple):
     """The first four have shape (rows, paths), and are a step times a rate that the step must resolve.
 
     `drift` is the spectral radius of the drift's Jacobian, and `explicit` that of the part which the step does not
-    integrate exactly. `discount` and `jumps` are zero unless the discount, or an intensity, varies between jumps.
+    integrate exactly. `discount` is zero unless it varies between jumps, and `jumps` counts those that cut a step.
     The last two are (rows, d), summed over paths: (new - old)^2 and new^2 + old^2, for the diffusion before and after
     one step's noise. Unlike a slope, that stays finite for a square root at zero.
     """
@@ -78,8 +78,8 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
         discount = jnp.abs(at.discount(time, y)) * scheme.flow.has_varying_discount + 0 * y[0]
         jumps = 0 * y[0]
         for term, kind in zip(model.terms, scheme.sums, strict=True):
-            if kind is None and not scheme.process.is_exact:
-                jumps += term.clocks * at.read(term.intensity, time, y).mean(0)
+            if kind is None:
+                jumps += scheme.process.clocks_in_cells(term) * at.read(term.intensity, time, y).mean(0)
         old = at.diffusion(time, y)
         shock = model.shock(old, correlate(model.correlation(**at.parameters), draws[: model.drivers]))
         new = at.diffusion(time, shock * jnp.sqrt(h))

@@ -12,7 +12,9 @@ from ..flows.base import Flow, Slopes
 from ..flows.exponential import ExponentialFlow
 from ..flows.gaussian import GaussianFlow
 from ..flows.square_root import SquareRootFlow
-from ..jumps.clocks import HazardClock, JumpProcess, MarkovClock
+from ..jumps.clocks import MarkovClock
+from ..jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks, HazardClock
+from ..jumps.process import JumpProcess
 from ..jumps.summed import DecayingJumps, SummedJumps
 from ..model import Model, Term
 from .base import Scheme
@@ -23,6 +25,8 @@ from .term_structure import TermStructure
 # The matrices of a Gaussian step cost d^3. Beyond these dimensions, for a block and for each path, steps are cheaper.
 _MOST_SHARED = 32
 _MOST_FOR_EACH = 4
+# Below this dimension, one merged clock costs less than a clock for each coordinate.
+_FEWEST_APART = 8
 
 
 def choose_scheme(problem: Problem, model: Model) -> Scheme:
@@ -36,7 +40,10 @@ def choose_scheme(problem: Problem, model: Model) -> Scheme:
     sums = tuple(structure.sum_for(term) for term in model.terms)
     placed = [term for term, kind in zip(model.terms, sums, strict=True) if kind is None]
     process = structure.process_for(placed)
-    return Stepped(model, structure.flow_for(process), model.knots[-1], process, sums, structure.has_separate_paths())
+    flow = structure.flow_for(process)
+    if not (flow.is_exact and process.is_exact) and type(flow) is ExponentialFlow:
+        process = structure.coordinate_process_for(placed) or process
+    return Stepped(model, flow, model.knots[-1], process, sums, structure.has_separate_paths())
 
 
 class _Structure:
@@ -108,6 +115,27 @@ class _Structure:
         )
         return HazardClock if varies else MarkovClock
 
+    def coordinate_process_for(self, terms: list[Term]) -> type[JumpProcess] | None:
+        """A process that lets each coordinate keep its own time, if no coordinate notices another's own jumps."""
+        model = self.model
+        own = [term for term in terms if term.clocks > 1]
+        common = [term for term in terms if term.clocks == 1]
+        if not own or model.dimension < _FEWEST_APART or model.spare_terms or "x" in model.discount.uses:
+            return None
+        if any(len(term.mark_shape) > 1 for term in own) or any(term.intensity.uses & {"t", "x"} for term in common):
+            return None
+        programs: list[tuple[Program, Term | None]] = [(model.drift, None), (model.diffusion, None)]
+        programs += [(program, term) for term in own for program in (term.intensity, term.size)]
+        if len(model.diffusion.shape) > 1 or not self._are_separate(programs):
+            return None
+        return CommonAndCoordinateClocks if common else CoordinateClocks
+
+    def _are_separate(self, programs: list[tuple[Program, Term | None]]) -> bool:
+        """Whether entry i of each program reads no coordinate but i."""
+        d = self.model.dimension
+        entries = (self.on(program, self.everything, term) for program, term in programs if "x" in program.uses)
+        return d == 1 or all(entry.form.shape == (d,) and entry.is_own.all() for entry in entries)
+
     def flow_for(self, process: type[JumpProcess]) -> Flow:
         model = self.model
         has_slope = self.drift.varies & self.drift.is_own
@@ -155,5 +183,4 @@ class _Structure:
             return False
         if any(program.may_jump("x") or program.has_roots("x") for program, _ in moves):
             return False
-        entries = (self.on(program, self.everything, term) for program, term in moves if "x" in program.uses)
-        return model.dimension == 1 or all(entry.form.ndim == 1 and entry.is_own.all() for entry in entries)
+        return self._are_separate(moves)

@@ -21,8 +21,8 @@ from ..._arrays import STATIC, pytree
 from ..._variates import uniform
 from ..bridge import BRIDGE_DRAWS, MAX_LEVEL, BrownianBridge, normal_stream, split_normal
 from ..flows.base import Flow
-from ..jumps.clocks import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
 from ..jumps.counts import anywhere, busiest
+from ..jumps.process import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
 from ..jumps.summed import SummedJumps, mark_draws
 from ..noise import Noise
 from ..state import Coefficients, Interval, Setting, State
@@ -97,26 +97,33 @@ class Stepped(Scheme):
         terms = zip(self.model.terms, self.sums, strict=True)
         return brownian, [1 + 2 * min(mark_draws(term), 16) if kind else 3 * JUMP_DRAWS for term, kind in terms]
 
-    def placed(self, jumps: list[float]) -> float:
-        """How many of these jumps the process places."""
-        return sum(count for count, kind in zip(jumps, self.sums, strict=True) if kind is None)
+    def _ending(self, jumps: list[float]) -> float:
+        """How many of these jumps end a segment."""
+        terms = zip(self.model.terms, self.sums, jumps, strict=True)
+        return sum(count for term, kind, count in terms if kind is None and not self.process.clocks_in_cells(term))
+
+    def _cutting(self, jumps: list[float]) -> float:
+        """How many of these jumps cut the steps of one coordinate."""
+        terms = zip(self.model.terms, self.sums, jumps, strict=True)
+        return sum(count / term.clocks * self.process.clocks_in_cells(term) for term, kind, count in terms if not kind)
 
     def segments(self, jumps: list[float]) -> float:
-        return self.model.pieces + self.process.ends_segments * self.placed(jumps)
+        return self.model.pieces + self._ending(jumps)
 
     def for_jumps(self, jumps: list[float], span: float) -> Self:
-        parts = float(self.model.pieces)
-        if self.process.ends_segments:
-            parts = max(parts, self.placed(jumps) / _JUMPS_IN_LONGEST)
+        parts = max(self.model.pieces, self._ending(jumps) / _JUMPS_IN_LONGEST)
         longest = span / parts if parts > 1 and not self.is_exact else self.model.knots[-1]
         return replace(self, longest=np.asarray(longest, self.model.knots.dtype))
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        pieces = self.model.pieces
-        steps = self.process.steps(1.3 * pieces if pieces > 1 else 1, 2**level, self.placed(jumps))
+        segments = 1.3 * self.model.pieces - 0.3 + busiest(self._ending(jumps))
+        steps = segments * 2**level
+        if not self.process.is_exact:
+            steps = 3 * steps * (1 + busiest(self._cutting(jumps) / steps)) + 12 * self._cutting(jumps)
+        steps += 1 + segments * self.process.ends_segments
         terms = zip(self.model.terms, self.sums, jumps, strict=True)
         visits = sum(1 + busiest(count / term.clocks) for term, kind, count in terms if kind)
-        return (1 + steps) * self.flow.cost(width) + 1.5 * (self.model.dimension + 2) * visits
+        return steps * self.flow.cost(width) + 1.5 * (self.model.dimension + 2) * visits
 
 
 class _Progress(NamedTuple):
@@ -181,11 +188,7 @@ class _Realisation:
             t = interval.t + share * interval.span
             return inside(t, knots[piece], knots[piece + 1]) if len(knots) > 2 else t
 
-        def move(state: State, cell: Cell) -> State:
-            then = time(cell.begin + self.offset * cell.length)
-            return self.scheme.flow.step(at, state, then, cell.length * interval.span, cell.draws)
-
-        return Walk(at, interval.span, self.offset, time, move, self.scheme.flow.weak_order == 2)
+        return Walk(self.scheme.flow, at, interval.span, self.offset, time)
 
     def _cells(self, walk: Walk, interval: Interval, progress: _Progress, segment: Cell) -> _Progress:
         bridge = self.bridge
