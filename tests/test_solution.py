@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 
 import jumpnet as jn
+from jumpnet._signature import differences
 
 AT = 0.25, [95, 110]
 
@@ -26,6 +27,17 @@ def test_files_of_format_1_give_the_values_that_they_gave(fitted, constructed):
         assert solution.certificate.met
         assert solution.domain.box[:, 1].tolist() == [80, 120]
         np.testing.assert_array_equal(solution.problem.correlation, [[1, 0.3], [0.3, 1]])
+
+
+def test_files_of_format_2_give_the_values_that_they_gave(fitted, tmp_path):
+    assert jn.load(fitted.with_name("v2-constructed.jumpnet"))(*AT) == pytest.approx(12.1720706357, rel=1e-9)
+    wide = jn.load(fitted.with_name("v2-fitted.jumpnet"))
+    assert wide.network.layout.is_wide
+    assert wide(0.25, 0.5) == pytest.approx(1.0605684, rel=1e-5)
+    assert not differences(wide.run["equation"], wide.problem)
+    wide.export(tmp_path / "model")
+    inputs = {"t": np.float32([0.25]), "x": np.float32([[0.5]])}
+    assert onnxruntime.InferenceSession(tmp_path / "model").run(None, inputs)[0] == pytest.approx(1.0605684, rel=1e-5)
 
 
 @pytest.mark.parametrize(

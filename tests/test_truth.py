@@ -70,11 +70,11 @@ def test_levels_refine_the_steps_between_frequent_jumps():
     holds(problem, 1, np.exp(0.25 + 0.02), 1e-2)
 
 
-def test_a_spike_that_moves_with_a_parameter():
-    problem = jn.Problem(
-        1, 1, jnp.sum, drift=lambda t, x, date: 1e4 * (jnp.abs(t - date) < 5e-5), parameters={"date": (0.1, 0.9)}
-    )
-    holds(problem, 0, 1, 2e-2, {"date": 0.4321})
+def test_a_spike_that_moves_with_a_parameter_among_breakpoints_that_do_not():
+    def drift(t, x, date):
+        return jnp.floor(50 * t) / 49 + 1e4 * (jnp.abs(t - date) < 5e-5)
+
+    holds(jn.Problem(1, 1, jnp.sum, drift=drift, parameters={"date": (0.1, 0.9)}), 0, 1.5, 2e-2, {"date": 0.4321})
 
 
 def test_a_process_too_fast_to_follow_is_unresolved():
@@ -187,3 +187,38 @@ def test_a_rare_and_huge_jump_under_a_source_that_uses_u():
     t, x = np.random.default_rng(0).random((2, 10_000))
     exact = np.exp((t - 1) / 2) * (1 + 0.9999 * (1 - t))
     assert np.linalg.norm(solution(t, x) - exact) <= solution.certificate.relative_bound * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("rate", [0, 0.1])
+def test_a_root_of_a_fixed_coordinate_at_zero_leaves_the_slopes_alone(rate):
+    terms = {"drift": lambda t, x: jnp.array([5 * (jnp.sqrt(x[1]) - x[0]), 0]), "diffusion": [1e-4, 0]}
+    problem = jn.Problem(2, 1, lambda x: x[0], discount=(lambda t, x: rate * x[0]) if rate else 0, **terms)
+    holds(problem, [1, 0], np.exp(-5 + rate * np.expm1(-5) / 5), 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("problem", "start", "exact"),
+    [
+        (sum_of(jn.Constant(1 / 3), 1, lambda x: x[0] >= 1 / 3), 0, -np.expm1(-1)),
+        (sum_of(jn.Constant(0.1), 1, lambda x: x[0] > np.log(100)), np.log(100), -np.expm1(-1)),
+        (sum_of(jn.Constant(-1), 30, lambda x: x[0] > 1e-13, kind="geometric"), 1, stats.poisson.cdf(29, 30)),
+        (sum_of(jn.Constant(1), 1, lambda x: x[0] > 0, drift=lambda t, x: -60 * x), 0, -np.expm1(-1)),
+    ],
+)
+def test_a_value_that_is_no_short_decimal_is_not_rounded(problem, start, exact):
+    holds(problem, start, exact, 1e-2)
+
+
+def test_a_window_in_x_that_every_path_crosses_at_one_time():
+    problem = jn.Problem(1, 1, 1.0, drift=1, diffusion=0, discount=lambda t, x: 50.0 * (jnp.abs(x[0] - 0.42) < 0.01))
+    holds(problem, 0, np.exp(-1), 2e-2)
+
+
+def test_a_smooth_step_does_not_pass_for_exponential_growth():
+    problem = sum_of(jn.LogNormal(1, 1), 1e-4, lambda x: 1 / (1 + jnp.exp(-10 * (x[0] - 15))))
+    holds(problem, 0, 1e-4 * stats.norm.sf(np.log(15)), 5e-2)
+
+
+def test_a_coefficient_need_not_exist_at_the_start():
+    problem = jn.Problem(1, 1, lambda x: x[0] ** 2, diffusion=lambda t, x: t**-0.2)
+    holds(problem, 0, 1 / 0.6, 1e-2)

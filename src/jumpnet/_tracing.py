@@ -50,6 +50,13 @@ class _Columns(NamedTuple):
     array: Any
 
 
+@functools.cache
+def _without_nan_tangent() -> Callable[[Any], Any]:
+    identity = jax.custom_jvp(lambda value: value)
+    identity.defjvps(lambda tangent, *_: jnp.where(jnp.isnan(tangent), 0, tangent))
+    return identity
+
+
 class Step(NamedTuple):
     """One primitive. Its inputs and outputs are numbered slots."""
 
@@ -61,6 +68,7 @@ class Step(NamedTuple):
     is_float: bool
     # It takes the largest or the least of numbers, some of which the program itself may have made NaN.
     must_keep_nan: bool = False
+    drops_nan_tangents: bool = False
 
     @property
     def name(self) -> str:
@@ -76,7 +84,8 @@ class Step(NamedTuple):
         if self.must_keep_nan:
             # XLA's vectorised reductions on a CPU drop NaN.
             result = jnp.where(jnp.isnan(values[0]).any(dict(self.settings)["axes"]), jnp.nan, result)
-        return result if self.primitive.multiple_results else [result]
+        results = result if self.primitive.multiple_results else [result]
+        return [_without_nan_tangent()(result) for result in results] if self.drops_nan_tangents else results
 
     def bind_columns(self, *values: Any) -> list[Any]:
         """For inputs of which some are `_Columns`.
@@ -199,6 +208,16 @@ class Program:
     @property
     def may_make_nan(self) -> bool:
         return any(_may_make_nan(step) for step in self.code.steps)
+
+    def for_directional_derivatives(self) -> "Program":
+        """The same function, for forward mode alone, in which an entry that a direction leaves alone has no effect.
+
+        Otherwise its zero tangent, times the infinite slope of a root at zero, would make every derivative NaN.
+        """
+        if not self.may_make_nan:
+            return self
+        steps = tuple(step._replace(drops_nan_tangents=step.is_float) for step in self.code.steps)
+        return Program(self.constants, replace(self.code, steps=steps))
 
     def is_elementwise(self, name: str) -> bool:
         """Whether entry i of a vector result sees only entry i of the argument, or the argument as one number."""

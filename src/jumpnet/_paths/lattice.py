@@ -1,7 +1,7 @@
 """Coordinates that land on exact values, where a comparison must not depend on rounding.
 
 In floating point, three jumps of 0.7 fall short of 2.1. A coordinate with no diffusion and jumps of a few fixed sizes
-is on such a value with positive probability. So coefficients see it rounded to a decimal, as its user would write it.
+is on such a value with positive probability. So coefficients see the decimal that its user would write.
 """
 
 from typing import NamedTuple
@@ -16,8 +16,10 @@ from .._laws import Constant, Discrete
 from .._problem import Problem
 from .._tracing import Program
 
-# Digits after the leading one of the start or of a jump. The other five of a double absorb the rounding of sums.
-_DIGITS = 10
+# A decimal is short if it has at most this many digits after the leading one of the start or of a jump.
+_DIGITS = 9
+# The relative rounding of a sum of some hundreds of jumps.
+_ROUNDING = 3e-14
 _POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(23)])
 _OUTCOMES = 32
 
@@ -67,16 +69,20 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
         forms = dependence(program, np.full(d, Form.OTHER)).form
         return np.asarray((forms == Form.ZERO).reshape(d, -1).all(1))
 
-    units = np.where(is_zero(diffusion) & np.isfinite(units), units, 0)
+    # A drift that pulls a coordinate toward a value leaves it near that value, and not on it.
+    is_pulled = dependence(drift, np.where(np.isfinite(units), Form.OTHER, Form.FIXED)).varies
+    units = np.where(is_zero(diffusion) & ~is_pulled & np.isfinite(units), units, 0)
     return Lattice(units, np.asarray((is_whole & is_zero(drift))[units > 0].all())) if units.any() else None
 
 
-def snapped(state: Array, x: Array, units: np.ndarray) -> Array:
-    """The state, with the coordinates that have a unit rounded to the nearest decimal."""
-    magnitude = jnp.floor(jnp.log10(jnp.maximum(jnp.abs(lax.stop_gradient(x)), units)))
-    places = jnp.clip(jnp.nan_to_num(_DIGITS - magnitude), -1, len(_POWERS_OF_TEN)).astype(jnp.int32)
-    applies = (units > 0) & (places >= 0) & (places < len(_POWERS_OF_TEN))
-    scale = jnp.asarray(_POWERS_OF_TEN)[places]
+def snapped(state: Array, x: Array, units: np.ndarray, is_geometric: Array) -> Array:
+    """The state, where a coordinate with a unit is put on a short decimal if only rounding can have kept it off."""
+    size = jnp.maximum(jnp.abs(lax.stop_gradient(x)), units)
+    places = jnp.clip(jnp.nan_to_num(_DIGITS - jnp.floor(jnp.log10(size))), 0, len(_POWERS_OF_TEN) - 1)
+    scale = jnp.asarray(_POWERS_OF_TEN)[places.astype(jnp.int32)]
     # XLA would divide by a broadcast number through its reciprocal, which is not exact.
     scale = lax.optimization_barrier(jnp.broadcast_to(scale, state.shape))
-    return state + lax.stop_gradient(jnp.where(applies, jnp.round(state * scale) / scale - state, 0))
+    change = jnp.round(state * scale) / scale - state
+    rounding = _ROUNDING * jnp.maximum(jnp.abs(state), size * ~is_geometric)
+    applies = (units > 0) & (jnp.abs(change) <= rounding) & (state != x)
+    return state + lax.stop_gradient(jnp.where(applies, change, 0))

@@ -146,7 +146,7 @@ class Model:
         """The state as coefficients see it, of shape (d, paths), from a start x of shape (d, 1) or (d, paths)."""
         state = self._by_kind(x * growth, x + growth)
         if self.lattice is not None:
-            state = snapped(state, x, self.lattice.units[:, None])
+            state = snapped(state, x, self.lattice.units[:, None], self.geometric[:, None])
         return state if self.floors is None else jnp.maximum(state, self.floors[:, None])
 
     def relative_move(self, size: Array) -> Array:

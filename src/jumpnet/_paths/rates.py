@@ -71,7 +71,7 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
         at = Coefficients(model, dict(zip(model.parameters, points[0, 1 + d :], strict=True)), points[:, 1 : 1 + d].T)
         y = jnp.zeros((d, len(points)))
         moving = scheme.flow.slopes.is_moving[:, None]
-        _, jacobian = jax.linearize(lambda y: at.drift(time, y) + 0 * y, y)
+        _, jacobian = jax.linearize(lambda y: at.for_directional_derivatives().drift(time, y) + 0 * y, y)
         slopes = scheme.flow.slopes(at, time, y)
         drift = _spectral_radius(jacobian, draws[:d] * moving)
         explicit = _spectral_radius(lambda vector: jacobian(vector) - slopes * vector, draws[:d] * moving)

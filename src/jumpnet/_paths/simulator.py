@@ -27,6 +27,7 @@ from .valuation import position_of, summaries
 # Modelled work: the most for one job, and for each lane between two looks at the clock.
 _JOB = 1e8
 _BATCH = 5e8
+_COST_OF_DOUBLE = 2.5
 # Double precision is mostly for the pilot. A kernel stays a draft until it has been asked for this much work.
 _DRAFT_WORK = 1e7
 
@@ -215,7 +216,7 @@ class Simulator:
         results = []
         for start in range(0, len(jobs), size):
             batch = slice(start, start + size)
-            self.budget.charge(work * len(jobs[batch]))
+            self.budget.charge(work * len(jobs[batch]) * (_COST_OF_DOUBLE if self.dtype == np.float64 else 1))
             results += run_everywhere(jobs[batch], shapes[batch], self.dtype)
         return results
 

@@ -1,5 +1,6 @@
 """What a scheme is given and what it carries. Paths lie on the last axis, which has length 1 where all agree."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -96,6 +97,11 @@ class Coefficients(NamedTuple):
 
     def discount(self, time: Array, y: Array) -> Array:
         return self.read(self.model.discount, time, y)
+
+    def for_directional_derivatives(self) -> "Coefficients":
+        drift = self.model.drift.for_directional_derivatives()
+        discount = self.model.discount.for_directional_derivatives()
+        return self._replace(model=replace(self.model, drift=drift, discount=discount))
 
     def first_path(self) -> "Coefficients":
         """For reading what is known to be the same on every path."""

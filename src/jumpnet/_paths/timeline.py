@@ -49,6 +49,12 @@ class _Readings(NamedTuple):
     values: np.ndarray
 
 
+class _Found(NamedTuple):
+    knots: np.ndarray
+    # The times at which a branch or a sign changes. A feature moves with a parameter only if one of these does.
+    crossings: np.ndarray
+
+
 def find_knots(problem: Problem, programs: list[tuple[Program, tuple[int, ...]]]) -> np.ndarray:
     """Knots from 0 to the horizon, for programs in double precision, each with the shape of its mark.
 
@@ -60,15 +66,31 @@ def find_knots(problem: Problem, programs: list[tuple[Program, tuple[int, ...]]]
     samples = problem.parameter_samples
     has_parameters = any(program.uses & set(problem.parameters) for program, _ in programs)
     chosen = np.unique(np.linspace(0, len(samples) - 1, _PARAMETER_SAMPLES if has_parameters else 1).astype(int))
-    found = [_Scan(problem, programs, samples[index]).knots() for index in chosen]
-    knots = _distinct(np.concatenate(found), problem.horizon)
-    if len(knots) > 1.5 * max(map(len, found)):
-        narrowest = min(np.diff(each)[1:-1].min(initial=problem.horizon) for each in found)
-        count = max(math.ceil(problem.horizon / narrowest / _STRETCH), max(map(len, found)) - 1)
-        _check_count(count)
-        knots = np.linspace(0, problem.horizon, count + 1)
+    found = [_Scan(problem, programs, samples[index]).search() for index in chosen]
+    knots = _distinct(np.concatenate([each.knots for each in found]), problem.horizon)
+    if len(found) > 1 and any(alone.any() for alone in _alone([each.crossings for each in found], problem.horizon)):
+        knots = _for_moving_features([each.knots for each in found], problem.horizon)
     pieces = len(knots) - 1
     return np.pad(knots, (0, power_of_two(2 * pieces - 1) - pieces), "edge")
+
+
+def _alone(times: list[np.ndarray], horizon: float) -> list[np.ndarray]:
+    """For each of several lists of times, which of them are in no other list."""
+    every = np.sort(np.concatenate(times))
+    near = _SHORTEST * horizon
+    return [np.searchsorted(every, own + near) - np.searchsorted(every, own - near) == 1 for own in times]
+
+
+def _for_moving_features(knots: list[np.ndarray], horizon: float) -> np.ndarray:
+    """From the knots at several values of the parameters: those that stay, and equal pieces for those that move."""
+    count = 1
+    fixed = []
+    for own, moves in zip(knots, _alone(knots, horizon), strict=True):
+        narrowest = np.diff(own)[1:-1][(moves[1:] | moves[:-1])[1:-1]].min(initial=horizon)
+        count = max(count, math.ceil(horizon / narrowest / _STRETCH), moves.sum())
+        fixed.append(own[~moves])
+    _check_count(count)
+    return _distinct(np.concatenate([*fixed, np.linspace(0, horizon, count + 1)]), horizon)
 
 
 def inside(time: Array, begin: Array, end: Array) -> Array:
@@ -128,7 +150,7 @@ def _read(parts: list[tuple[Program, Program, dict[str, Array]]], times: Array) 
         def watch(step: Step, *inputs: Any) -> list[Any]:
             outputs = step.bind(*inputs)
             branches.extend(map(jnp.asarray, _branch(step, inputs, outputs)))
-            signs.extend(output > 0 for output in outputs)
+            signs.extend(output < 0 for output in outputs)
             return outputs
 
         values = []
@@ -160,10 +182,11 @@ class _Scan:
         branches, signs, values = (np.concatenate(column)[: len(times)] for column in zip(*results, strict=True))
         return _Readings(times, branches, signs, np.nan_to_num(values, posinf=0, neginf=0))
 
-    def knots(self) -> np.ndarray:
+    def search(self) -> _Found:
         samples = self._bisected()
-        switches = samples.times[1:][samples.branches[1:] != samples.branches[:-1]]
-        knots = _distinct(switches, self.horizon)
+        switches = np.diff(samples.branches) != 0
+        crossings = _distinct(samples.times[1:][switches | (np.diff(samples.signs) != 0)], self.horizon)
+        knots = _distinct(samples.times[1:][switches], self.horizon)
         areas = np.gradient(samples.times) @ np.abs(samples.values)
         begins = knots[:-1]
         ends = knots[1:]
@@ -174,7 +197,7 @@ class _Scan:
             knots = np.union1d(knots, middles)
             begins = np.union1d(begins[is_rough], middles)
             ends = np.union1d(ends[is_rough], middles)
-        return knots
+        return _Found(knots, crossings)
 
     def _bisected(self) -> _Readings:
         """An even scan, and more samples wherever two neighbours differ in a branch or a sign."""
@@ -208,7 +231,8 @@ class _Scan:
         places = 2 * (samples.times[is_within] - begins[pieces]) / lengths[pieces] - 1
         fitted = np.einsum("nk,nkf->nf", chebyshev.chebvander(places, _DEGREE), polynomials[pieces])
         misfits = np.zeros((len(begins), heights.shape[2]))
-        np.maximum.at(misfits, pieces, np.abs(samples.values[is_within] - fitted))
+        for column, errors in zip(misfits.T, np.abs(samples.values[is_within] - fitted).T, strict=True):
+            np.maximum.at(column, pieces, errors)
         is_poor = misfits > _MISFIT * np.ptp(heights, axis=1) + 1e-10 * np.abs(heights).max(1)
         return (is_poor & (misfits * lengths[:, None] > _NEGLIGIBLE * areas)).any(1)
 

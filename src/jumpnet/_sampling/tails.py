@@ -46,6 +46,8 @@ _PATH_COUNTS = 2.0 ** np.arange(8, 41)
 # Doublings of a mark that has no exponential moment, and the growth over one of them that no polynomial has.
 _DOUBLINGS = 2.0 ** np.arange(1, 31)
 _EXPONENTIAL_GROWTH = 2.0**60
+# It must also end beyond this, since a smooth step grows as fast while it is tiny.
+_VAST = 1e30
 _MOST_STARTS = 4
 _MOST_DIRECTIONS = 4
 _NUMBERS = 2**21
@@ -257,7 +259,11 @@ class _Prober:
             )
             changes = np.abs(self._payoffs(self.centre._replace(position=moved)) - self._payoffs(self.centre)).sum(0)
             doubled = changes[:, 2 * len(_CHANCES) :]
-            growths = np.where(np.isfinite(doubled[:, 1:]) & (doubled[:, :-1] > 0), doubled[:, 1:] / doubled[:, :-1], 0)
+            growths = np.where(
+                np.isfinite(doubled[:, 1:]) & (doubled[:, 1:] > _VAST) & (doubled[:, :-1] > 0),
+                doubled[:, 1:] / doubled[:, :-1],
+                0,
+            )
         # The components that were tried stand for all of them. On own clocks the count is that of all clocks.
         components = 1 if term.clocks > 1 else int(np.prod(term.mark_shape))
         by_side = (components * changes.mean(0))[: 2 * len(_CHANCES)].reshape(2, -1)

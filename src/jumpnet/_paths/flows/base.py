@@ -21,6 +21,7 @@ class Slopes:
     """
 
     is_own: Any
+    is_affine: Any
     is_moving: Any
     is_uniform: bool = field(metadata=STATIC)
 
@@ -30,10 +31,11 @@ class Slopes:
         if self.is_uniform:
             at = at._replace(x=lax.stop_gradient(at.x)).first_path()
             y = jnp.zeros((len(y), 1))
+        at = at.for_directional_derivatives()
         direction = jnp.broadcast_to(self.is_moving[:, None], y.shape).astype(y.dtype)
         slopes = jax.jvp(lambda y: at.read(at.model.drift, time, y), (y,), (direction,))[1]
-        # Any slope gives a consistent step, so one that does not exist can be left out.
-        return jnp.where(self.is_own[:, None] & jnp.isfinite(slopes), slopes, 0)
+        # Under a curved drift any slope gives a consistent step, so one that does not exist can be left out.
+        return jnp.where(self.is_own[:, None] & (self.is_affine[:, None] | jnp.isfinite(slopes)), slopes, 0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,6 +57,8 @@ class GaussianFlow(Flow):
         return state._replace(y=state.y + change[:-1], log_discount=log_discount)
 
     def _jacobian(self, at: Coefficients, time: Array, y: Array) -> Array:
+        at = at.for_directional_derivatives()
+
         def column(direction: Array) -> Array:
             tangent = jnp.broadcast_to(direction[:, None], y.shape)
             return jax.jvp(lambda y: _velocity(at, time, y), (y,), (tangent,))[1]

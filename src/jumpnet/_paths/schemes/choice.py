@@ -25,8 +25,9 @@ from .term_structure import TermStructure
 # The matrices of a Gaussian step cost d^3. Beyond these dimensions, for a block and for each path, steps are cheaper.
 _MOST_SHARED = 32
 _MOST_FOR_EACH = 4
-# Below this dimension, one merged clock costs less than a clock for each coordinate.
+# Below these dimensions, one merged clock costs less than a clock for each coordinate.
 _FEWEST_APART = 8
+_FEWEST_APART_IF_EXACT = 32
 
 
 def choose_scheme(problem: Problem, model: Model) -> Scheme:
@@ -41,9 +42,12 @@ def choose_scheme(problem: Problem, model: Model) -> Scheme:
     placed = [term for term, kind in zip(model.terms, sums, strict=True) if kind is None]
     process = structure.process_for(placed)
     flow = structure.flow_for(process)
-    if not (flow.is_exact and process.is_exact) and type(flow) is ExponentialFlow:
+    fewest = _FEWEST_APART_IF_EXACT if flow.is_exact and process.is_exact else _FEWEST_APART
+    if model.dimension >= fewest and type(flow) is ExponentialFlow:
         process = structure.coordinate_process_for(placed) or process
-    return Stepped(model, flow, model.knots[-1], process, sums, structure.has_separate_paths())
+    return Stepped(
+        model, flow, model.knots[-1], process, sums, structure.has_separate_paths(), structure.may_have_windows()
+    )
 
 
 class _Structure:
@@ -120,7 +124,7 @@ class _Structure:
         model = self.model
         own = [term for term in terms if term.clocks > 1]
         common = [term for term in terms if term.clocks == 1]
-        if not own or model.dimension < _FEWEST_APART or model.spare_terms or "x" in model.discount.uses:
+        if not own or model.spare_terms or "x" in model.discount.uses:
             return None
         if any(len(term.mark_shape) > 1 for term in own) or any(term.intensity.uses & {"t", "x"} for term in common):
             return None
@@ -139,7 +143,12 @@ class _Structure:
     def flow_for(self, process: type[JumpProcess]) -> Flow:
         model = self.model
         has_slope = self.drift.varies & self.drift.is_own
-        slopes = Slopes(has_slope if has_slope.any() else None, self.is_moving, bool(self.is_linear[has_slope].all()))
+        slopes = Slopes(
+            is_own=has_slope if has_slope.any() else None,
+            is_affine=self.drift.form <= Form.AFFINE,
+            is_moving=self.is_moving,
+            is_uniform=bool(self.is_linear[has_slope].all()),
+        )
         is_timeless = not any("t" in program.uses for program in (model.drift, model.diffusion, model.discount))
         is_affine = (self.drift.form <= Form.AFFINE).all() and not model.spare_terms
         is_gaussian = is_timeless and is_affine and not self.diffusion.varies.any()
@@ -172,6 +181,15 @@ class _Structure:
         with precision(self.model.knots.dtype):
             slopes = jax.jit(lambda program, x: program(x=x))(program, np.ones(self.model.dimension))
         return bool(np.ptp(np.asarray(slopes)[self.is_noisy]) == 0)
+
+    def may_have_windows(self) -> bool:
+        """Whether a coefficient could be large in a narrow range of states that paths pass through at one time."""
+        model = self.model
+        for program in (model.drift, model.diffusion, model.discount, *(term.intensity for term in model.terms)):
+            read = self.is_moving & (~self.is_noisy | (not program.is_continuous("x")))
+            if "x" in program.uses and (self.on(program, read).form == Form.OTHER).any():
+                return True
+        return False
 
     def has_separate_paths(self) -> bool:
         model = self.model

@@ -48,6 +48,8 @@ class Stepped(Scheme):
     sums: tuple[type[SummedJumps] | None, ...] = field(metadata=STATIC)
     # Each coordinate's path depends on its own start alone, with a slope that stays moderate.
     has_separate_paths: bool = field(metadata=STATIC)
+    # Every other segment ends at a random time. Paths with little noise would else all step over the same window in x.
+    has_random_cuts: bool = field(metadata=STATIC)
 
     @property
     def is_exact(self) -> bool:
@@ -69,7 +71,7 @@ class Stepped(Scheme):
 
     @property
     def has_segments(self) -> bool:
-        return self.process.ends_segments or len(self.model.knots) > 2
+        return self.process.ends_segments or self.has_random_cuts or len(self.model.knots) > 2
 
     def realise(self, noise: Noise, setting: Setting) -> Advance:
         return _Realisation(self, noise, setting).advance
@@ -116,14 +118,14 @@ class Stepped(Scheme):
         return replace(self, longest=np.asarray(longest, self.model.knots.dtype))
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        segments = 1.3 * self.model.pieces - 0.3 + busiest(self._ending(jumps))
+        segments = (1.3 * self.model.pieces - 0.3) * (1 + self.has_random_cuts) + busiest(self._ending(jumps))
         steps = segments * 2**level
         if not self.process.is_exact:
             steps = 3 * steps * (1 + busiest(self._cutting(jumps) / steps)) + 12 * self._cutting(jumps)
         steps += 1 + segments * self.process.ends_segments
         terms = zip(self.model.terms, self.sums, jumps, strict=True)
         visits = sum(1 + busiest(count / term.clocks) for term, kind, count in terms if kind)
-        return steps * self.flow.cost(width) + 1.5 * (self.model.dimension + 2) * visits
+        return steps * self.flow.cost(width) + 2.5 * (self.model.dimension + 2) * visits
 
 
 class _Progress(NamedTuple):
@@ -161,11 +163,13 @@ class _Realisation:
             self.bridge = BrownianBridge(noise, drivers, setting.level, setting.antithetic, segments)
         self.spares = [term.mark_stream(noise, setting.parameters, 0) for term in model.spare_terms]
         self.offset = uniform(noise.take(1)[0])
+        self.cut = uniform(noise.take(1)[0]) if scheme.has_random_cuts else None
 
     def advance(self, state: State, interval: Interval) -> State:
         knots = self.scheme.model.knots
         at = Coefficients(self.scheme.model, self.setting.parameters, state.x)
-        now = jnp.zeros(self.paths if self.process.ends_segments else len(interval.span))
+        differs_by_path = self.process.ends_segments or self.scheme.has_random_cuts
+        now = jnp.zeros(self.paths if differs_by_path else len(interval.span))
         piece = jnp.full(len(now), jnp.clip((knots <= interval.t).sum() - 1, 0, len(knots) - 2), jnp.int32)
         stack = self.bridge and self.bridge.empty_stack
         progress = _Progress(
@@ -219,11 +223,16 @@ class _Realisation:
             piece_end = jnp.where(knot < knots[-1], jnp.clip((knot - interval.t) / span, progress.now, 1), 1)
         left = piece_end - progress.now
         parts = jnp.ceil(0.999 * left * span / self.scheme.longest)
-        return jnp.where(parts > 1, progress.now + left / parts, piece_end), piece_end
+        stop = jnp.where(parts > 1, progress.now + left / parts, piece_end)
+        if self.cut is not None:
+            stop = jnp.where(
+                progress.segment % 2, stop, jnp.minimum(progress.now + self.cut * left / jnp.maximum(parts, 1), stop)
+            )
+        return stop, piece_end
 
     def _segments(self, at: Coefficients, interval: Interval, progress: _Progress) -> State:
         pieces = len(self.scheme.model.knots) - 1
-        most = MOST_JUMPS + MOST_JUMPS // _JUMPS_IN_LONGEST + 2 * pieces
+        most = (MOST_JUMPS + MOST_JUMPS // _JUMPS_IN_LONGEST + 2 * pieces) * (1 + self.scheme.has_random_cuts)
 
         def segment(progress: _Progress) -> _Progress:
             now = progress.now

@@ -78,11 +78,11 @@ def _averaged(model: Model, setting: Setting, interval: Interval, nodes: Array) 
         times = interval.t + edges[:-1] + lengths * (number + nodes) / sweeps
         times = inside(times, model.knots[:-1, None], model.knots[1:, None]).ravel()
         # Pieces outside the interval have no weight, and the coefficients need not even exist there.
-        times = jnp.where(weights > 0, times, interval.t)
+        times = jnp.where(weights > 0, times, times[weights.argmax()])
         drift, discount, sigma, *rates = (over_paths(program, setting.parameters, t=times) for program in programs)
         values = [drift, discount, sigma**2, *(jnp.where(rate >= 0, rate, jnp.nan) for rate in rates)]
         peak = sigma[..., jnp.abs(sigma).reshape(-1, sigma.shape[-1]).max(0).argmax()]
-        return [(value * weights).sum(-1) for value in lax.optimization_barrier(values)], peak
+        return [jnp.where(weights > 0, value * weights, 0).sum(-1) for value in lax.optimization_barrier(values)], peak
 
     def add(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         totals, peak = carry
