@@ -218,7 +218,7 @@ class Certifier:
         notes = [self.along_paths.note] if self.along_paths else []
         if parameters := self.region.domain.parameters:
             notes.append(f"the error is averaged over {', '.join(parameters)}, each uniform on its range")
-        if cause := self._unresolved(samples[0], errors, absolute):
+        if cause := self._unresolved(samples[0], errors, absolute, bias):
             absolute = relative = math.inf
             notes.append(f"unresolved: {cause}")
         met = relative <= (self.tolerance.relative or -1) or absolute <= (self.tolerance.absolute or -1)
@@ -237,7 +237,9 @@ class Certifier:
             errors.append(SquaredError(network.values(points), labels, weights))
         return errors
 
-    def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float) -> str | None:
+    def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float, bias: float) -> str | None:
+        if bias == math.inf:
+            return "finer time steps change the value more and more"
         if not math.isfinite(bound):
             return "the network, or the bound, is not finite at some points"
         if self.pilot.missed(sample.paths) > max(bound / 2, self.tolerance.allows(errors[0].norm)):

@@ -32,9 +32,8 @@ def _wide_scaling(scaling: Scaling, points: np.ndarray, values: np.ndarray, weig
     """The scaling of the points that count, if rare jumps take others far beyond it."""
 
     def standardised(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own = weights[: samples.shape[-1]]
         centre = np.median(samples, -1)
-        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, own))
+        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, weights))
         quartiles = np.ptp(np.quantile(samples, [0.25, 0.75], -1), axis=0)
         return centre, np.where(quartiles > 0, np.minimum(spread, quartiles), spread)
 

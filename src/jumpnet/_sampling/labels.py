@@ -133,6 +133,9 @@ class StepBias:
         # One small difference may be an accident of sign, so the one before it also counts, at the best order.
         factor = 1 if earlier >= 2 * bound else HALF_ORDER
         quietens = bool(last.variances.mean() < before.variances.mean() / 3)
+        # Changes that grow from level to level bound nothing.
+        if math.sqrt(last.lower_bound()) > math.sqrt(before.bound(1)) + self.pilot.rounding:
+            return _Look(math.inf, math.inf, quietens)
         return _Look(factor * math.sqrt(last.lower_bound()), max(factor * bound, earlier / 16), quietens)
 
     def _work(self, count: int) -> float:

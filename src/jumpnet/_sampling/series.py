@@ -215,7 +215,9 @@ class Series:
                 excess = np.where(self.error > allowed, self.error / allowed, 0)
             if not excess.any():
                 return None
-            if (self.pilot.missed.always * self.quantity.sensitivity > allowed).any():
+            # While no path has paid, a relative tolerance allows nothing, but that may yet change.
+            has_scale = self.value.any() or self.work > _PATIENCE
+            if has_scale and (self.pilot.missed.always * self.quantity.sensitivity > allowed).any():
                 return "no number of paths would be enough"
             if (np.isinf(error).any(1) & (self.pilot.level + self._top >= MAX_LEVEL)).any():
                 return "there is no finer level"
@@ -235,11 +237,8 @@ class Series:
             if work * self._seconds_per_work > left or left < 0:
                 return "the budget ran out"
             if self.work > _PATIENCE and (needed := self._forecast(course) * self._seconds_per_work) > 4 * left:
-                return (
-                    f"it would take about {float(f'{needed:.1g}'):,.0f} s"
-                    if np.isfinite(needed)
-                    else "every path is worth zero"
-                )
+                seconds = float(f"{needed:.1g}")
+                return f"it would take about {seconds:,.0f} s" if np.isfinite(needed) else "every path is worth zero"
             for index in np.unique(choice).tolist():
                 self._extend(index, rows[choice == index])
             self._top[rows] = np.maximum(self._top[rows], choice)
