@@ -222,3 +222,12 @@ def test_a_smooth_step_does_not_pass_for_exponential_growth():
 def test_a_coefficient_need_not_exist_at_the_start():
     problem = jn.Problem(1, 1, lambda x: x[0] ** 2, diffusion=lambda t, x: t**-0.2)
     holds(problem, 0, 1 / 0.6, 1e-2)
+
+
+def test_an_error_beside_a_spike_in_t_is_bounded():
+    """u steps at the spike, and the function steps a ten-thousandth of the horizon too late."""
+    source = lambda t, x: 1e7 * (jnp.abs(t - 0.4) < 5e-8)  # noqa: E731
+    problem = jn.Problem(1, 1, 1.0, source=source, region=jn.Region(jn.Uniform(0, 1)))
+    for seed in range(5):
+        certificate = jn.certify(problem, lambda t, x: 1.0 + (t < 0.4001), seed=seed, budget=1)
+        assert 0.9e-2 <= certificate.absolute_bound <= 1.5e-2

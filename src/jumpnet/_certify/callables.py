@@ -32,7 +32,8 @@ def measured(problem: Problem, network: Network) -> Measured:
 
 def new_certifier(double: Simulator, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
     """From the problem's simulator in double precision."""
-    problem, region = double.problem, RegionSampler(double.problem.domain)
+    problem = double.problem
+    region = RegionSampler(problem.domain, np.append(double.model.knots, double.model.source_knots))
     aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
     points = region.draw(rng, 32)[0]
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.

@@ -99,7 +99,9 @@ def design(
         is_ridge = rests[choice] < 2e-3 and d > 4
         needed = int(np.count_nonzero(np.cumsum(energy) < 1 - 1e-4)) + 3
         rank = min(rank, len(directions), 4 * -(-needed // 4) if is_ridge else rank)
-        projection = directions[:rank].T * d**0.5 * np.maximum(energy[:rank] / energy.max(), 1e-6) ** 0.25
+        # Where few paths pay, the two samples may have nothing in common, and so prefer no direction.
+        shares = energy[:rank] / energy.max() if energy.max() > 0 else np.ones(rank)
+        projection = directions[:rank].T * d**0.5 * np.maximum(shares, 1e-6) ** 0.25
         x, pull = scaling.inputs(known.T, np)[3 : 3 + d].T, np.prod(slopes, axis=0) * known[:, columns].std(0) ** 2
         leaders = {side: np.take_along_axis(pull, (side * x).argmax(1)[:, None], 1).sum() for side in (1, -1)}
         sides = [] if is_ridge else [side for side, lead in leaders.items() if lead > 1.5 / d * pull.sum()] + [0]
