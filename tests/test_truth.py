@@ -32,7 +32,7 @@ def unresolved(problem, x, cause, **options):
     assert caught.value.result.error == np.inf
 
 
-@pytest.mark.parametrize("number", range(2000, 2022))
+@pytest.mark.parametrize("number", range(2000, 2000 + len(families.FAMILIES)))
 def test_a_random_model(number):
     miss, is_met = truth.estimated(families.draw(number)[2], number)
     assert miss <= 1.6

@@ -33,7 +33,8 @@ def _wide_scaling(scaling: Scaling, points: np.ndarray, values: np.ndarray, weig
 
     def standardised(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centre = np.median(samples, -1)
-        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, weights))
+        # Only the first of the points have values.
+        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, weights[: samples.shape[-1]]))
         quartiles = np.ptp(np.quantile(samples, [0.25, 0.75], -1), axis=0)
         return centre, np.where(quartiles > 0, np.minimum(spread, quartiles), spread)
 
