@@ -43,6 +43,11 @@ class Dependence(NamedTuple):
         return self.form > Form.FIXED
 
     @property
+    def is_zero(self) -> np.ndarray:
+        """Whether each entry of a vector, or each whole row of a matrix, is always zero."""
+        return np.asarray((self.form == Form.ZERO).reshape(len(self.form), -1).all(1))
+
+    @property
     def is_own(self) -> np.ndarray:
         """Whether entry i of a vector reads no coordinate but i."""
         index = np.arange(len(self.form))

@@ -146,10 +146,8 @@ class Solution:
 
     def summary(self) -> dict[str, Any]:
         """The facts that `jumpnet info --json` prints."""
-        domain, run = (
-            self.domain,
-            {key: value for key, value in self.run.items() if key not in ("history", "losses", "equation")},
-        )
+        domain = self.domain
+        run = {key: value for key, value in self.run.items() if key not in ("history", "losses", "equation")}
         inputs = {"dimension": domain.dimension, "horizon": domain.horizon, "names": domain.names}
         inputs |= {"parameters": domain.parameters, "region": domain.describe(), "network": self.network.describe()}
         return self.certificate.as_dict() | run | {"size": self.size} | inputs

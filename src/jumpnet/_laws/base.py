@@ -50,6 +50,11 @@ class Law:
         names = [f.name for f in dataclasses.fields(self) if f.name != "dimension"]
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
+    @property
+    def has_functions(self) -> bool:
+        """Whether any of its values is given as a function of the parameters."""
+        return any(map(callable, self.fields().values()))
+
     def length(self) -> int | None:
         """The dimension, where a law of arrays shows it."""
         lengths = [len(value) for value in self.fields().values() if value.ndim]

@@ -47,7 +47,7 @@ def mean_move(problem: Problem, index: int, size: Callable[..., Any]) -> Callabl
     if not is_flat and not (isinstance(law, Discrete) and law.values.shape[1] > 1):
         return None
     value, is_accurate = _quadrature(law, program, shape, geometric, _probes(problem)[0])
-    is_constant = program.uses <= {"z"} and not any(callable(v) for v in problem.jumps[index].marks.fields().values())
+    is_constant = program.uses <= {"z"} and not problem.jumps[index].marks.has_functions
     return (lambda **_: value) if is_constant and is_accurate else None
 
 

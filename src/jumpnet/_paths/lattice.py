@@ -55,7 +55,7 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
             marks = law.support()[1][None]
         else:
             continue
-        is_whole &= uses <= {"z"} and not any(map(callable, problem.jumps[index].marks.fields().values()))
+        is_whole &= uses <= {"z"} and not problem.jumps[index].marks.has_functions
         for mark in marks:
             z = np.broadcast_to(mark, shape or 1).reshape(shape)
             with precision(np.float64):
@@ -66,8 +66,7 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
         return None
 
     def is_zero(program: Program) -> np.ndarray:
-        forms = dependence(program, np.full(d, Form.OTHER)).form
-        return np.asarray((forms == Form.ZERO).reshape(d, -1).all(1))
+        return dependence(program, np.full(d, Form.OTHER)).is_zero
 
     # A drift that pulls a coordinate toward a value leaves it near that value, and not on it.
     is_pulled = dependence(drift, np.where(np.isfinite(units), Form.OTHER, Form.FIXED)).varies

@@ -55,7 +55,7 @@ def tilted(problem: Problem, model: Model, tilts: list[Tilt]) -> Model:
     """The same equation, for a model in double precision."""
     terms = list(model.terms)
     for tilt in tilts:
-        terms[tilt.place] = _body(problem, terms[tilt.place], tilt)
+        terms[tilt.place] = _masked(problem, terms[tilt.place], tilt, keeps_tail=False)
         terms.append(_tail(problem, model.terms[tilt.place], tilt))
     return replace(model, terms=tuple(terms))
 
@@ -70,10 +70,6 @@ def _masked(problem: Problem, term: Term, tilt: Tilt, keeps_tail: bool) -> Term:
         return jnp.where(is_far == keeps_tail, term.size(z=z, **values), 0)
 
     return replace(term, size=problem.program(size, z=term.mark_shape), is_gaussian=False)
-
-
-def _body(problem: Problem, term: Term, tilt: Tilt) -> Term:
-    return _masked(problem, term, tilt, keeps_tail=False)
 
 
 def _tail(problem: Problem, term: Term, tilt: Tilt) -> Term:

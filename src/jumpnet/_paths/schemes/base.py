@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from ..model import Model
@@ -99,9 +97,3 @@ class Scheme(ABC):
     def for_jumps(self, jumps: list[float], span: float) -> Self:
         """The same scheme, tuned to paths on which each term expects this many jumps in this span of time."""
         return self
-
-
-def stacked_alternatives(advance: Advance, state: State, t: Array, spans: list[Array]) -> list[State]:
-    """`Scheme.alternatives` as a loop, for a scheme that is slow to compile."""
-    states = jax.lax.map(lambda span: advance(state, Interval(t, span)), jnp.stack(jnp.broadcast_arrays(*spans)))
-    return [State(state.x, *(part[index] for part in states[1:])) for index in range(len(spans))]

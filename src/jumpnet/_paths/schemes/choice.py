@@ -75,14 +75,12 @@ class _Structure:
 
     def _mark(self, term: Term) -> np.ndarray:
         """For each component of a mark, whether it can be other than zero."""
-        marks = self.problem.jumps[term.index].marks
-        if term.clocks > 1 or any(map(callable, marks.fields().values())):
+        if term.clocks > 1 or self.problem.jumps[term.index].marks.has_functions:
             return np.ones(term.mark_shape)
         return np.any(self.problem.marks(term.index).support(), axis=0).reshape(term.mark_shape)
 
     def _is_nonzero(self, program: Program, term: Term | None = None) -> np.ndarray:
-        forms = self.on(program, self.everything, term).form
-        return (forms != Form.ZERO).reshape(self.model.dimension, -1).any(1)
+        return ~self.on(program, self.everything, term).is_zero
 
     def _slope_program(self) -> Program:
         """The slope of each coordinate's drift in its own displacement, where that drift `is_linear`."""

@@ -27,7 +27,7 @@ from ..jumps.summed import SummedJumps, mark_draws
 from ..noise import Noise
 from ..state import Coefficients, Interval, Setting, State
 from ..timeline import inside
-from .base import Advance, Scheme, stacked_alternatives
+from .base import Advance, Scheme
 
 # No segment is longer than the time in which this many jumps are expected. Otherwise the few long waits would
 # decide how many cells every segment needs.
@@ -79,7 +79,9 @@ class Stepped(Scheme):
     def alternatives(self, advance: Advance, state: State, t: Array, spans: list[Array]) -> list[State]:
         if len(spans) == 1:
             return super().alternatives(advance, state, t, spans)
-        return stacked_alternatives(advance, state, t, spans)
+        # A loop, so that the steps are compiled once.
+        states = lax.map(lambda span: advance(state, Interval(t, span)), jnp.stack(jnp.broadcast_arrays(*spans)))
+        return [State(state.x, *(part[index] for part in states[1:])) for index in range(len(spans))]
 
     def differentiable(self, states: Callable[[Array], list[State]], x: Array) -> list[State]:
         # Reverse mode cannot pass through the loops. The Jacobian is diagonal, so one forward derivative gives it all.
