@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import openpyxl
 import pytest
 from hypothesis import settings
 
@@ -49,3 +50,23 @@ def fitted():
 @pytest.fixture
 def constructed():
     return STORED / "v1-constructed.jumpnet"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Saves text or bytes, or as a workbook a list of rows or a dict of sheets."""
+
+    def save(content, name="table.csv"):
+        path = tmp_path / name
+        if name.endswith(".xlsx"):
+            book = openpyxl.Workbook(write_only=True)
+            for title, rows in (content if isinstance(content, dict) else {"Sheet": content}).items():
+                sheet = book.create_sheet(title)
+                for row in rows:
+                    sheet.append(row)
+            book.save(path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save

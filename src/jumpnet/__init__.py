@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ._certify.callables import certify
     from ._certify.certificate import Certificate
     from ._cluster import join_cluster
-    from ._errors import InputError, Interrupted, ToleranceError, WorkerError
+    from ._errors import InputError, InputWarning, Interrupted, ToleranceError, WorkerError
     from ._estimate import estimate
     from ._files.examples import example
     from ._files.problem_file import load_problem
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from ._solve import Progress, solve
 
 __all__ = [
-    "Certificate", "Constant", "Discrete", "DoubleExponential", "Estimate", "Exponential", "InputError", "Interrupted",
-    "Jump", "LogNormal", "Normal", "Problem", "Progress", "Region", "Solution", "ToleranceError", "Uniform",
-    "WorkerError", "certify", "estimate", "example", "join_cluster", "load", "load_problem", "models", "payoffs",
-    "plots", "relu", "solve",
+    "Certificate", "Constant", "Discrete", "DoubleExponential", "Estimate", "Exponential", "InputError", "InputWarning",
+    "Interrupted", "Jump", "LogNormal", "Normal", "Problem", "Progress", "Region", "Solution", "ToleranceError",
+    "Uniform", "WorkerError", "certify", "estimate", "example", "join_cluster", "load", "load_problem", "models",
+    "payoffs", "plots", "relu", "solve",
 ]  # fmt: skip
 
 _HOMES = {
     "_certify.callables": ["certify"],
     "_cluster": ["join_cluster"],
-    "_errors": ["InputError", "Interrupted", "ToleranceError", "WorkerError"],
+    "_errors": ["InputError", "InputWarning", "Interrupted", "ToleranceError", "WorkerError"],
     "_estimate": ["estimate"],
     "_certify.certificate": ["Certificate"],
     "_sampling.points": ["Estimate"],

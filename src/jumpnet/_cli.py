@@ -1,11 +1,14 @@
 """The command line. Each command imports what it needs, so that the help does not wait for JAX."""
 
 import atexit
+import contextlib
 import gc
 import json
 import os
 import sys
 import time
+import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -15,9 +18,10 @@ import typer
 
 import jumpnet as jn
 
-from ._errors import InputError, Interrupted, ToleranceError, WorkerError
+from . import _signals
+from ._destinations import check_out, free_name, inputs_of, save_solution
+from ._errors import InputError, InputWarning, Interrupted, ToleranceError, WorkerError
 from ._files import examples
-from ._files.disk import check_writable
 from ._progress import display
 
 if TYPE_CHECKING:
@@ -60,33 +64,30 @@ Settings = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Gradient = Annotated[bool, typer.Option("--gradient", help="Add the derivative in each coordinate and parameter.")]
 TableOut = Annotated[
-    Path | None, typer.Option("--out", help="A .csv, .xlsx or .parquet file. Default: standard output.")
+    Path | None, typer.Option("--out", help="A .csv, .tsv, .xlsx or .parquet file. Default: standard output.")
 ]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of --points, if several could be meant.")]
 Cluster = Annotated[bool, _shared("Join the processes of a SLURM or Open MPI job.", "--cluster")]
-Coordinator = Annotated[str | None, _shared("Or name the process of rank 0.", metavar="HOST:PORT")]
+Coordinator = Annotated[str | None, _shared("The process of rank 0, if the job does not name it.", metavar="HOST:PORT")]
 Processes = Annotated[int | None, _shared("With --coordinator: how many processes there are.")]
 Rank = Annotated[int | None, _shared("With --coordinator: this process's number, from 0.")]
 _POINTS = "A table (CSV, .xlsx or Parquet) with a column for t, each coordinate and each parameter."
 
 
-def _join(cluster: bool, *layout: Any) -> bool:
-    """Whether this is the first process, the only one that prints and writes."""
-    if not cluster and all(value is None for value in layout):
-        return True
+@contextlib.contextmanager
+def _joined(cluster: bool, *layout: Any) -> Iterator[bool]:
+    """It gives whether this is the first process, the only one that prints and writes."""
     import jax
 
-    # The collectives library greets on standard output, where only results belong.
-    sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    jn.join_cluster(*layout)
-    return jax.process_index() == 0
+    from ._devices import stoppable
 
-
-def _check_out(out: Path | None, *inputs: Path | None) -> None:
-    if out is not None:
-        check_writable(out)
-        for path in (path for path in inputs if path and path.resolve() == out.resolve()):
-            raise InputError(f"--out would overwrite the input {path}")
+    if cluster or any(value is not None for value in layout):
+        # The collectives library greets on standard output, where only results belong.
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        jn.join_cluster(*layout)
+    with stoppable():
+        yield jax.process_index() == 0
 
 
 def _problem(path: Path, settings: list[str] | None) -> "Problem":
@@ -111,7 +112,10 @@ def _missed(message: object, is_first: bool = True) -> NoReturn:
 def solve(
     problem: ProblemFile,
     method: Annotated[Method, typer.Option(help="Train a small network, or build the paper's ReLU one.")] = Method.fit,
-    out: Annotated[Path | None, typer.Option(help="Default: the problem's name with .jumpnet, in this folder.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Default: the problem's name with .jumpnet, and a number if that holds other work."),
+    ] = None,
     tol: Annotated[float | None, typer.Option(help="Relative tolerance. Default: 1e-2.")] = None,
     abs_tol: AbsTol = None,
     budget: Budget = 600,
@@ -127,24 +131,34 @@ def solve(
     rank: Rank = None,
 ) -> None:
     """Find a network for the whole region, with a certificate of its error."""
-    started, out = time.perf_counter(), out or Path(f"{problem.stem}.jumpnet")
-    _check_out(out, problem)
-    is_first, failure = _join(cluster, coordinator, processes, rank), None
-    equation = _problem(problem, settings)
+    started = time.perf_counter()
+    from ._devices import together
+
     options: Any = {"method": method.value, "tol": tol, "abs_tol": abs_tol, "seed": seed, "checkpoint": checkpoint}
-    # Naming it loads its module, whose time counts against the budget.
-    run = jn.solve
-    try:
-        with display(not is_first) as progress:
-            solution = run(equation, budget=_left(budget, started), progress=progress, **options)
-    except (ToleranceError, Interrupted) as error:
-        solution, failure = error.solution, error
-        if solution is None:
-            _missed(error, is_first)
-    if is_first:
-        solution = replace(solution, run=solution.run | {"seconds": time.perf_counter() - started})
-        solution.save(out)
-        print(json.dumps(solution.summary() | {"file": str(out)}) if as_json else f"{solution}\nwritten to      {out}")
+    default = Path(f"{problem.stem}.jumpnet")
+    failure = None
+    with _joined(cluster, coordinator, processes, rank) as is_first:
+        with together():
+            if is_first:
+                check_out(out or free_name(default), *inputs_of(problem))
+            equation = _problem(problem, settings)
+        # Naming it loads its module, whose time counts against the budget.
+        run = jn.solve
+        try:
+            with display(not is_first) as progress:
+                solution = run(equation, budget=_left(budget, started), progress=progress, **options)
+        except (ToleranceError, Interrupted) as error:
+            solution, failure = error.solution, error
+            if solution is None:
+                _missed(error, is_first)
+        if is_first:
+            solution = replace(solution, run=solution.run | {"seconds": time.perf_counter() - started})
+            # The work is done, so a request to stop can wait until it is safe.
+            with _signals.deferred():
+                out = save_solution(solution, out, default)
+            print(
+                json.dumps(solution.summary() | {"file": str(out)}) if as_json else f"{solution}\nwritten to      {out}"
+            )
     if failure:
         _missed(f"{failure}. The best network is in {out}", is_first)
 
@@ -153,6 +167,7 @@ def solve(
 def evaluate(
     solution: SolutionFile,
     points: Annotated[Path, typer.Option(help=_POINTS)],
+    sheet: Sheet = None,
     gradient: Gradient = False,
     outside: Annotated[Outside, typer.Option(help="What to do with a point outside the region.")] = Outside.refuse,
     out: TableOut = None,
@@ -162,13 +177,14 @@ def evaluate(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import numpy as np
 
-    from ._files.tables import read_points
+    from ._files.tables.points import read_points
+    from ._files.tables.results import Results
 
-    _check_out(out, solution)
+    check_out(out, solution, points)
     network = jn.load(solution)
-    table = read_points(points, network.domain.columns)
+    table = read_points(points, network.domain.columns, sheet)
     names = ["u", *(f"du_d{name}" for name in network.domain.columns[1:] if gradient)]
-    table.check_free(names, out)
+    output = Results(table, names, out)
     results, failure = [], None
     for order in range(1 + gradient):
         try:
@@ -176,7 +192,7 @@ def evaluate(
         except ToleranceError as error:
             values, failure = error.result, error
         results.append(values[:, 1:] if order else values[:, None])
-    table.write(names, np.hstack(results), out)
+    output.write(np.hstack(results))
     if failure:
         _missed(failure)
     if not network.certificate.met:
@@ -190,6 +206,7 @@ def estimate(
     at: Annotated[
         str | None, typer.Option(metavar="t,x1,...,xd", help="One point. One x stands for every coordinate.")
     ] = None,
+    sheet: Sheet = None,
     gradient: Gradient = False,
     out: TableOut = None,
     tol: Annotated[float | None, typer.Option(help="Relative to the root mean square of u. Default: 1e-3.")] = None,
@@ -206,27 +223,35 @@ def estimate(
     started = time.perf_counter()
     import numpy as np
 
-    from ._files.tables import Table, read_points
+    from ._devices import together
+    from ._files.tables.points import Table, read_points
+    from ._files.tables.results import Results
     from ._points import parse_point
 
     if (points is None) == (at is None):
         raise InputError("give either --points or --at")
-    _check_out(out, problem)
-    is_first, failure, equation = _join(cluster, coordinator, processes, rank), None, _problem(problem, settings)
-    domain = equation.domain
-    table = read_points(points, domain.columns) if points else Table.of(domain.columns, parse_point(at or "", domain))
-    names = ["u", "error", *(f"{kind}du_d{name}" for kind in ("", "error_") for name in domain.columns[1:] if gradient)]
-    table.check_free(names, out)
-    inputs, run = domain.split(table.points), jn.estimate
-    try:
-        result = run(
-            equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=_left(budget, started), seed=seed
-        )
-    except ToleranceError as error:
-        result, failure = error.result, error
-    if is_first:
-        slopes = [result.gradient, result.gradient_error] if gradient else []
-        table.write(names, np.column_stack([result.value, result.error, *slopes]), out)
+    options: Any = {"tol": tol, "abs_tol": abs_tol, "gradient": gradient, "seed": seed}
+    failure = None
+    with _joined(cluster, coordinator, processes, rank) as is_first:
+        with together():
+            if is_first and out:
+                check_out(out, points, *inputs_of(problem))
+            equation = _problem(problem, settings)
+            domain = equation.domain
+            if points:
+                table = read_points(points, domain.columns, sheet)
+            else:
+                table = Table.of(domain.columns, parse_point(at or "", domain))
+            slopes = [f"du_d{name}" for name in domain.columns[1:] if gradient]
+            output = Results(table, ["u", "error", *slopes, *(f"error_{name}" for name in slopes)], out)
+        run = jn.estimate
+        try:
+            result = run(equation, *domain.split(table.points), budget=_left(budget, started), **options)
+        except ToleranceError as error:
+            result, failure = error.result, error
+        if is_first:
+            more = [result.gradient, result.gradient_error] if gradient else []
+            output.write(np.column_stack([result.value, result.error, *more]))
     if failure:
         _missed(failure, is_first)
 
@@ -243,8 +268,12 @@ def certify(
     rank: Rank = None,
 ) -> None:
     """Measure a network's error again. The file is left as it is."""
-    is_first = _join(cluster, coordinator, processes, rank)
-    certificate = jn.load(solution).certify(seed=seed, budget=budget)
+    from ._devices import together
+
+    with _joined(cluster, coordinator, processes, rank) as is_first:
+        with together():
+            loaded = jn.load(solution)
+        certificate = loaded.certify(seed=seed, budget=budget)
     if is_first:
         print(json.dumps(certificate.as_dict()) if as_json else certificate)
     if not certificate.met:
@@ -261,14 +290,14 @@ def info(solution: SolutionFile, as_json: Json = False) -> None:
 @app.command()
 def report(solution: SolutionFile, out: Annotated[Path, typer.Option(metavar="FILE.html")]) -> None:
     """Write one self-contained page, with the certificate in plain words and pictures."""
-    _check_out(out, solution)
+    check_out(out, solution)
     jn.load(solution).report(out)
 
 
 @app.command()
 def export(solution: SolutionFile, out: Annotated[Path, typer.Option(metavar="FILE.onnx")]) -> None:
     """Write the network as an ONNX model."""
-    _check_out(out, solution)
+    check_out(out, solution)
     jn.load(solution).export(out)
 
 
@@ -281,14 +310,33 @@ def example(name: Annotated[str | None, typer.Argument(help="Default: list them.
         print(examples.example_path(name).read_text("utf-8"), end="")
 
 
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    kind = "note" if category is InputWarning else "warning"
+    print(f"jumpnet: {kind}: {message}", file=sys.stderr)
+
+
 def main() -> None:
     # Imports and tracing make many objects that last, and searching them for garbage takes a tenth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        app()
+        with _signals.interruptible(), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                app()
+            finally:
+                sys.stdout.flush()
     except InputError as error:
         print(f"jumpnet: error: {error}", file=sys.stderr)
+        sys.exit(_BAD_INPUT)
+    except OSError as error:
+        if error.filename:
+            raise
+        # Files report their own errors, so this is standard output. Python would try it again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        print(f"jumpnet: error: cannot write the output: {error}", file=sys.stderr)
         sys.exit(_BAD_INPUT)
     except WorkerError as error:
         print(

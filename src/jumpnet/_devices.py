@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import os
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from . import _signals
 from ._arrays import jax
-from ._errors import OutOfTime, WorkerError
+from ._errors import InputError, OutOfTime, WorkerError
 
 # XLA's CPU backend splits each small loop among threads, which costs more than it gains, and it drops barriers
 # before it fuses. One kernel for each core, with the barriers kept, is several times faster.
@@ -82,8 +82,12 @@ def precision(dtype: Any) -> Iterator[None]:
         yield
 
 
+@functools.cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use, which a container's quota can make far fewer than the machine's."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 @functools.cache
@@ -152,16 +156,19 @@ def run_everywhere(jobs: Sequence[Callable[[], np.ndarray]], shapes: Sequence[An
 
 
 def _gather(values: np.ndarray) -> np.ndarray:
-    """Each process's doubles, a row each."""
+    """Each process's doubles, a row each. Requests to stop travel with them, so that all processes stop here."""
     from jax.experimental import multihost_utils
 
+    values = np.append(_signals.requests(), values)
     # Each length compiles once, so lengths are rounded up. Doubles travel as pairs of words, whatever the flags.
     step = 1 << max(len(values).bit_length() - 3, 0)
     padded = np.pad(values, (0, -len(values) % step)).view(np.uint32)
     try:
-        return np.array(multihost_utils.process_allgather(padded)).view(np.float64)
+        rows = np.array(multihost_utils.process_allgather(padded)).view(np.float64)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise WorkerError(f"another process of this run was lost ({str(error).splitlines()[0][:200]})") from error
+    _signals.answer(int(rows[:, 0].max()))
+    return rows[:, 1 : len(values)]
 
 
 def agreed(value: float) -> float:
@@ -169,14 +176,32 @@ def agreed(value: float) -> float:
     return value if jax.process_count() == 1 else float(_gather(np.array([value], float)).max())
 
 
-def is_shared(value: float) -> bool:
-    """Whether every process has this same value."""
-    return agreed(value) == -agreed(-value)
+def differing(hashes: dict[str, int]) -> list[str]:
+    """The names of the hashes, of up to 52 bits, that are not the same in every process."""
+    rows = _gather(np.array(list(hashes.values()), float))
+    return [name for name, column in zip(hashes, rows.T, strict=True) if np.ptp(column)]
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """For work that each process does alone: if one refuses its input, all do, and none is left waiting."""
+    try:
+        yield
+    except InputError:
+        agreed(jax.process_index() + 1)
+        raise
+    if rank := int(agreed(0)):
+        raise InputError(f"the process of rank {rank - 1} refused its input, and says why")
+
+
+def stoppable() -> contextlib.AbstractContextManager[None]:
+    """Ctrl-C and SIGTERM raise `KeyboardInterrupt`: at once in a single process, and else in all at one point."""
+    return _signals.interruptible() if jax.process_count() == 1 else _signals.deferred()
 
 
 def from_first(values: np.ndarray) -> np.ndarray:
     """The first process's doubles, on every process."""
-    return values if jax.process_count() == 1 else _gather(np.asarray(values, float))[0, : len(values)]
+    return values if jax.process_count() == 1 else _gather(np.asarray(values, float))[0]
 
 
 class Resident:
@@ -199,8 +224,12 @@ class Clock:
         self.budget = budget
         self._started = time.perf_counter() if started is None else started
 
+    def own_elapsed(self) -> float:
+        """By this process alone, so no decision may rest on it."""
+        return time.perf_counter() - self._started
+
     def elapsed(self) -> float:
-        return agreed(time.perf_counter() - self._started)
+        return agreed(self.own_elapsed())
 
     def left(self) -> float:
         return self.budget - self.elapsed()
@@ -213,7 +242,8 @@ class Budget(Clock):
     """
 
     def __init__(self, budget: float) -> None:
-        super().__init__(budget)
+        # Processes start at different moments, and must plan with the same time.
+        super().__init__(-agreed(-budget))
         self._overdraft = 0.0
 
     def charge(self, work: float) -> None:

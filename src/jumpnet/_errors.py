@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A problem, file or argument is refused. The message names it and the cause."""
 
 
+class InputWarning(UserWarning):
+    """Input was mended, or a file could not be kept up to date, and the work goes on."""
+
+
 class ToleranceError(RuntimeError):
     """The tolerance was missed. `result` is the best solution or estimate that was reached, if any."""
 
@@ -25,7 +29,7 @@ class ToleranceError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped `solve`. `solution` is the best one so far, marked as not met."""
+    """Ctrl-C or SIGTERM stopped `solve`. `solution` is the best one so far, marked as not met."""
 
     def __init__(self, solution: Any) -> None:
         super().__init__("interrupted")
@@ -64,3 +68,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if close := difflib.get_close_matches(name, options, 1) or [k for k in options if k.lower() == name.lower()]:
         return f"; did you mean '{close[0]}'?"
     return f"; known: {', '.join(options)}" if 0 < len(options) <= 12 else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

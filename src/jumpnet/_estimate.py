@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ._devices import Budget
+from ._devices import Budget, stoppable, together
 from ._errors import ToleranceError
+from ._paths.fingerprint import check_shared
 from ._points import as_points
 from ._problem import Problem
 from ._sampling.points import Estimate, estimate_points
@@ -31,11 +32,15 @@ def estimate(
     enough. Raises `ToleranceError`, which carries the best estimate, if the tolerance cannot be met in `budget`
     seconds. Points are given as for a `Solution`.
     """
-    check_positive("the budget", budget)
-    check_seed(seed)
-    tolerance, clock = Tolerance.of(tol, abs_tol, 1e-3), Budget(budget)
-    points, shape = as_points(problem.domain, t, x, parameters)
-    result = estimate_points(problem, np.asarray(points), tolerance, clock, seed, gradient)
+    with stoppable():
+        with together():
+            check_positive("the budget", budget)
+            check_seed(seed)
+            tolerance = Tolerance.of(tol, abs_tol, 1e-3)
+            points, shape = as_points(problem.domain, t, x, parameters)
+        points = np.asarray(points)
+        check_shared(problem, "estimate", points=points, tolerances=tolerance, seeds=seed, options=gradient)
+        result = estimate_points(problem, points, tolerance, Budget(budget), seed, gradient)
     arrays: Any = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
     result = replace(result, **{name: value.reshape(shape + value.shape[1:])[()] for name, value in arrays.items()})
     if not result.met:

@@ -3,6 +3,7 @@
 import inspect
 import keyword
 import numbers
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -12,11 +13,11 @@ import numpy as np
 
 from . import _limits
 from ._arrays import is_traced, jax
+from ._correlation import check_correlation, without_rounding_fault
 from ._errors import InputError, about, suggestion
 from ._laws import Law
 from ._region import Domain, Region
 from ._tracing import Program, trace
-from ._variates import check_correlation
 
 RESERVED = frozenset({"t", "x", "z", "u", "d", "T", "pi"})
 
@@ -84,11 +85,35 @@ class Problem:
             raise InputError(f"process.jumps: there may be {_limits.JUMP_TERMS} terms, not {len(self.jumps)}")
         if self.geometric.any() and self.diffusion is None:
             raise InputError("process.diffusion: is required for geometric coordinates")
+        self._mend_correlations()
         _ = self.domain, self.floors
         self._check_coefficients()
         for index in range(len(self.jumps)):
             with about(f"process.jumps[{index}]"):
                 self._check_jump(index)
+
+    def _mend_correlations(self) -> None:
+        def mended(law: Any, key: str) -> Any:
+            if getattr(law, "correlation", None) is None:
+                return law
+            return replace(law, correlation=without_rounding_fault(law.correlation, f"{key}.correlation"))
+
+        object.__setattr__(self, "correlation", without_rounding_fault(self.correlation, "process.correlation"))
+        jumps = (
+            replace(jump, marks=mended(jump.marks, f"process.jumps[{i}].marks")) for i, jump in enumerate(self.jumps)
+        )
+        object.__setattr__(self, "jumps", list(jumps))
+        if isinstance(self.region, Region):
+            object.__setattr__(self, "region", replace(self.region, law=mended(self.region.law, "region")))
+
+    def __getstate__(self) -> bytes:
+        # Coefficients are often lambdas or closures, which `pickle` itself cannot take.
+        import cloudpickle
+
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
 
     def __repr__(self) -> str:
         parameters = f", parameters={list(self.parameters)}" if self.parameters else ""
@@ -279,15 +304,21 @@ def coordinate_names(dimension: int, names: Sequence[str] | None) -> tuple[str, 
 def check_names(key: str, names: Sequence[str], taken: set[str], *, columns: bool = True) -> None:
     """Refuse names that an expression could not use, or that would clash. Column headers ignore case."""
     fold: Callable[[str], str] = str.lower if columns else str
-    seen = {fold(name) for name in taken}
+    seen = {fold(name): name for name in taken}
     for name in names:
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise InputError(f"{key}: {name!r} is not a usable name: use letters, digits and _, and no Python keyword")
-        if name in RESERVED or (columns and fold(name) in ("t", "u", "error")):
+        is_header = columns and fold(name) in ("t", "u", "error")
+        if name in RESERVED or (is_header and name == fold(name)):
             raise InputError(f"{key}: the name '{name}' is reserved")
-        if fold(name) in seen:
+        if seen.get(fold(name)) == name:
             raise InputError(f"{key}: the name '{name}' is defined twice")
-        seen.add(fold(name))
+        if is_header or fold(name) in seen:
+            other = seen.get(fold(name), fold(name))
+            raise InputError(
+                f"{key}: '{name}' and '{other}' would be one column, since the headers of tables ignore case"
+            )
+        seen[fold(name)] = name
 
 
 def _evaluated(law: Law, evaluate: Callable[[Any], Any]) -> Law:

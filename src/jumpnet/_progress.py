@@ -29,6 +29,9 @@ def display(is_silent: bool) -> Iterator[Callable[[Any], None] | None]:
         def show(event: Any) -> None:
             nonlocal last
             if last is None or event.stage != last.stage or event.seconds > last.seconds + _REPEAT:
-                print(_line(last := event), file=sys.stderr, flush=True)
+                last = event
+                # A log that is full, or that nobody reads any more, is no reason to lose the run.
+                with contextlib.suppress(OSError):
+                    print(_line(event), file=sys.stderr, flush=True)
 
         yield show

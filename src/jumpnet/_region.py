@@ -8,6 +8,8 @@ import numpy as np
 
 from ._laws import Law
 
+_MOST_DESCRIBED = 6
+
 
 @dataclass(frozen=True, eq=False)
 class Region:
@@ -74,11 +76,22 @@ class Domain:
         def span(low: float, high: float) -> str:
             return f"= {low:g}" if low == high else f"in [{low:g}, {high:g}]"
 
-        def text(value: np.ndarray) -> str:
-            return f"{value.flat[0]:g}" if np.ptp(value) == 0 else f"{value.min():g} to {value.max():g}"
-
-        parts = [f"t {span(*self.times)}"]
-        if self.law is not None:
-            values = ", ".join(f"{name} {text(value)}" for name, value in self.law.fields().items())
-            parts.append(f"x {self.law.name} ({values}) in {self.dimension} dimension{'s' * (self.dimension > 1)}")
+        parts = [f"t {span(*self.times)}", *self._describe_law()]
         return "; ".join([*parts, *(f"{name} {span(*ends)}" for name, ends in self.parameters.items())])
+
+    def _describe_law(self) -> list[str]:
+        """Coordinates with the same law are named together, and the first few laws are spelled out."""
+        if self.law is None:
+            return []
+        groups: dict[str, list[str]] = {}
+        for index, name in enumerate(self.names):
+            groups.setdefault(self.law.describe(index), []).append(name)
+        if len(groups) == 1 and self.dimension > 1:
+            return [f"x {next(iter(groups))} in {self.dimension} dimensions"]
+        parts = [f"{_some(names)} {text}" for text, names in groups.items()][:_MOST_DESCRIBED]
+        others = [name for names in list(groups.values())[_MOST_DESCRIBED:] for name in names]
+        return [*parts, f"{_some(others)} {self.law.name}"] if others else parts
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3:,} more"

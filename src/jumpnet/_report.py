@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from . import plots
-from ._files.disk import check_writable, replacing
+from ._files.disk import check_suffix, check_writable, replacing
 from ._solution import Solution
 
 _PAGE = """<!doctype html>
@@ -61,8 +61,9 @@ def _verdict(solution: Solution) -> str:
 
 
 def write_report(solution: Solution, path: str | Path) -> None:
+    check_suffix(path, "a report", ".html", ".htm")
     check_writable(path)
-    certificate, run, file = solution.certificate, solution.run, solution.problem.file if solution.has_problem else None
+    certificate, run, file = solution.certificate, solution.run, solution.source
     facts = {
         "Region": solution.domain.describe(),
         "Network": f"{solution.size:,} weights: {solution.network.describe()}",
@@ -90,5 +91,5 @@ def write_report(solution: Solution, path: str | Path) -> None:
         _picture("The course of the run", "Each round ends with a reading of the error.", plots.history(solution))
     )
     title = file.text.splitlines()[0].lstrip("# ")[:200] if file and file.text.startswith("#") else "A jumpnet solution"
-    with replacing(path) as temporary:
-        temporary.write_text(_PAGE.format(title=escape(title), body="\n".join(parts)), "utf-8")
+    with replacing(path) as page:
+        page.write(_PAGE.format(title=escape(title), body="\n".join(parts)).encode())

@@ -14,12 +14,14 @@ from ._arrays import jax, jnp
 from ._problem import Problem
 from ._tracing import Program
 
+Signature = dict[str, list[float]]
+
 _POINTS = 64
 # Paths leave the region, so some of the points do too, by these multiples of its width.
 _SPREADS = (1, 1, 1, 2, 4, 16, 256, 1)
 
 
-def signature(problem: Problem) -> dict[str, list[float]]:
+def signature(problem: Problem) -> Signature:
     """For each part's key: two weighted sums of its values, and the sum of their sizes."""
     d = problem.dimension
     low, high = problem.domain.box
@@ -62,9 +64,8 @@ def signature(problem: Problem) -> dict[str, list[float]]:
     return parts
 
 
-def differences(solved: dict[str, list[float]], problem: Problem) -> list[str]:
-    """The keys of the parts in which a problem differs from the one with this signature."""
-    given = signature(problem)
+def differences(solved: Signature, given: Signature) -> list[str]:
+    """The keys of the parts in which two signatures differ."""
     return [key for key, sums in solved.items() if not np.allclose(given.get(key, np.nan), sums, 0, 1e-10 * sums[-1])]
 
 

@@ -1,6 +1,5 @@
 """The result of `solve`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from ._errors import InputError, ToleranceError
 from ._evaluation import Network, evaluate
 from ._files import stored
 from ._points import as_points
-from ._problem import Problem
+from ._problem import Problem, Source
 from ._region import Domain
 from ._signature import differences, signature
 
@@ -36,8 +35,8 @@ class Solution:
     domain: Domain
     certificate: Certificate
     run: dict[str, Any]
-    # The problem, or a function that reads it when it is first needed; None if the file does not hold it.
-    _problem: Problem | Callable[[], Problem] | None
+    # None if the solution came from a file that does not hold its problem.
+    _problem: Problem | stored.StoredProblem | None
 
     @property
     def problem(self) -> Problem:
@@ -46,7 +45,16 @@ class Solution:
                 "this solution was solved from Python functions, which a file cannot hold; "
                 "open it with jumpnet.load(path, problem=...)"
             )
-        return self._problem() if callable(self._problem) else self._problem
+        return self._problem if isinstance(self._problem, Problem) else self._problem.problem
+
+    @property
+    def source(self) -> Source | None:
+        """The problem's file, if it came from one."""
+        return (
+            self._problem.source
+            if isinstance(self._problem, stored.StoredProblem)
+            else getattr(self._problem, "file", None)
+        )
 
     @property
     def has_problem(self) -> bool:
@@ -140,9 +148,8 @@ class Solution:
         """A new certificate, from fresh randomness unless a seed is given."""
         from ._certify.callables import certify_measured, measured
 
-        return certify_measured(
-            self.problem, measured(self.problem, self.network), self.certificate.tolerance, seed, budget
-        )
+        network = measured(self.problem, self.network)
+        return certify_measured(self.problem, network, self.certificate.tolerance, seed, budget, self.network)
 
     def summary(self) -> dict[str, Any]:
         """The facts that `jumpnet info --json` prints."""
@@ -154,8 +161,7 @@ class Solution:
 
     def save(self, path: str | Path) -> None:
         """Write one self-contained file, atomically."""
-        source = self.problem.file if self.has_problem else None
-        stored.save(path, stored.Contents(self.network, self.domain, self.certificate, self.run, source))
+        stored.save(path, stored.Contents(self.network, self.domain, self.certificate, self.run, self.source))
 
     def export(self, path: str | Path) -> None:
         """Write an ONNX model, with the region and the certificate in its metadata. Needs the `onnx` extra."""
@@ -197,9 +203,9 @@ def load(path: str | Path, *, problem: Problem | None = None) -> Solution:
     if problem is not None:
         if problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any():
             raise InputError(f"the problem's inputs or region are not those of {path}")
-        solved = signature(stored.reader(source)()) if source else run.get("equation", {})
-        for part in differences(solved, problem):
+        solved = signature(stored.StoredProblem(source).problem) if source else run.get("equation", {})
+        for part in differences(solved, signature(problem)) if solved else ():
             raise InputError(
                 f"{part}: is not that of the problem which {path} solves, so its certificate would not hold"
             )
-    return Solution(network, domain, certificate, run, problem or (stored.reader(source) if source else None))
+    return Solution(network, domain, certificate, run, problem or (stored.StoredProblem(source) if source else None))

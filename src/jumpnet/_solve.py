@@ -1,5 +1,6 @@
 """The loop: improve the network, read its error, certify when the reading says that it will pass, and stop."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,10 +15,10 @@ from ._certify.certificate import Certificate
 from ._certify.certifier import Reading
 from ._construct.builder import Builder
 from ._construct.data import check_supported
-from ._devices import Budget, Clock, capacity
+from ._devices import Budget, Clock, capacity, stoppable, together
 from ._errors import Halt, InputError, Interrupted, ToleranceError, Unresolved, suggestion
 from ._evaluation import Network
-from ._files.checkpoint import Checkpoint, Saved
+from ._files.checkpoint import Checkpoint, Saved, claimed
 from ._fit.labels import FirstGuess
 from ._fit.trainer import Trainer
 from ._paths.fingerprint import check_shared
@@ -85,32 +86,42 @@ def solve(
     seconds, `ToleranceError` carries the best solution, or None if there is none. With a `checkpoint` folder, the
     same call resumes.
     """
-    if method not in ("fit", "construct"):
-        raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")
-    if problem.region is None:
-        raise InputError("region: is required by solve, to say where the network must be right")
-    check_positive("the budget", budget)
-    check_seed(seed)
-    tolerance = Tolerance.of(tol, abs_tol, 1e-2)
-    try:
-        run = _Run(problem, method, tolerance, Budget(budget), seed, checkpoint, progress)
-    except Unresolved as unresolved:
-        raise ToleranceError(f"the tolerance {tolerance} was missed: unresolved: {unresolved}") from None
+    with stoppable(), contextlib.ExitStack() as stack:
+        with together():
+            if method not in ("fit", "construct"):
+                raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")
+            if problem.region is None:
+                raise InputError("region: is required by solve, to say where the network must be right")
+            check_positive("the budget", budget)
+            check_seed(seed)
+            tolerance = Tolerance.of(tol, abs_tol, 1e-2)
+        check_shared(problem, "solve", methods=method, tolerances=tolerance, seeds=seed, checkpoints=not checkpoint)
+        clock = Budget(budget)
+        folder = None if checkpoint is None else stack.enter_context(claimed(Path(checkpoint)))
+        try:
+            run = _Run(problem, method, tolerance, clock, seed, folder, progress)
+        except Unresolved as unresolved:
+            raise ToleranceError(f"the tolerance {tolerance} was missed: unresolved: {unresolved}") from None
+        return _finish(run)
+
+
+def _finish(run: "_Run") -> Solution:
+    missed = f"the tolerance {run.tolerance} was missed"
     try:
         certificate, cause = run.until_met(), "the budget ran out"
     except Halt as halt:
         cause = str(halt)
         if run.method.network is None:
-            raise ToleranceError(f"the tolerance {tolerance} was missed: {cause} before there was a network") from None
+            raise ToleranceError(f"{missed}: {cause} before there was a network") from None
         certificate = run.give_up(cause)
     except KeyboardInterrupt:
-        if run.method.network is None or jax.process_count() > 1:
+        if run.method.network is None:
             raise
         raise Interrupted(run.solution(run.give_up("interrupted before the tolerance was met"))) from None
     solution = run.solution(certificate)
     if not certificate.met:
         bound = f"the relative error is at most {certificate.relative_bound:.2g}"
-        raise ToleranceError(f"the tolerance {run.tolerance} was missed: {cause}; {bound}", solution)
+        raise ToleranceError(f"{missed}: {cause}; {bound}", solution)
     return solution
 
 
@@ -122,13 +133,13 @@ class _Run:
         tolerance: Tolerance,
         clock: Budget,
         seed: int,
-        folder: str | Path | None,
+        folder: Path | None,
         progress: Callable[[Progress], None] | None,
     ) -> None:
         self.problem, self.tolerance, self.clock, self._progress = problem, tolerance, clock, progress
         double = Simulator(problem, np.float64, clock)
-        check_shared(double.model, problem.domain, method, tolerance, seed)
-        self.checkpoint = Checkpoint(folder, double.model, problem.domain, method) if folder is not None else None
+        self.signature = signature(problem)
+        self.checkpoint = folder and Checkpoint(folder, problem, double.model, method, self.signature)
         saved = self.checkpoint.load() if self.checkpoint else None
         # `starts` makes a resumed run's randomness fresh, and `looks` counts every attempt to certify.
         self.facts: dict[str, Any] = (
@@ -252,6 +263,8 @@ class _Run:
 
     def give_up(self, note: str) -> Certificate:
         """A quick certificate of the best network so far, which is never marked as met."""
+        # The method was stopped in the middle of a step, and the last checkpoint is the one to resume from.
+        self.checkpoint = None
         try:
             self._consider(0, self.clock)
             certificate = self._certify()
@@ -260,7 +273,11 @@ class _Run:
         return replace(certificate, met=False, notes=(*certificate.notes, note))
 
     def solution(self, certificate: Certificate) -> Solution:
-        facts = {"seconds": self.clock.elapsed(), "devices": jax.device_count(), "resumed": self.facts["starts"] > 1}
+        facts = {
+            "seconds": self.clock.own_elapsed(),
+            "devices": jax.device_count(),
+            "resumed": self.facts["starts"] > 1,
+        }
         run = self._about | facts | {name: self.facts[name] for name in ("history", "losses")}
-        run["equation"] = signature(self.problem)
+        run["equation"] = self.signature
         return Solution(self.best or self.method.network, self.problem.domain, certificate, run, self.problem)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ._arrays import Array, jnp, lax, namespace
-from ._errors import InputError
 
 # A rational fit of the normal quantile in s = sqrt(-log p) - sqrt(log 2), within 8e-10 for 2^-33 <= p <= 1/2.
 # It has no branch, so it vectorises, and it takes the tail's probability itself, which keeps the tails exact.
@@ -87,19 +86,3 @@ def correlated_normals(factor: Array | None, lead: Array, bulk: Array) -> Array:
     if factor is None or factor.ndim == 2:
         return correlate(factor, normals(lead, bulk))
     return factor[0] * normals(lead, bulk) + lax.optimization_barrier(factor[1] * normal(lead) * len(bulk) ** -0.5)
-
-
-def check_correlation(correlation: np.ndarray, size: int) -> None:
-    if correlation.shape not in ((), (size, size)):
-        raise InputError(f"must be one number or a {size} x {size} matrix, not of shape {correlation.shape}")
-    if np.abs(correlation).max() > 1 + 1e-9:
-        raise InputError(f"must lie between -1 and 1, not {correlation.flat[np.abs(correlation).argmax()]:g}")
-    if correlation.ndim == 0:
-        lowest = 1 + (size - 1) * correlation
-    elif np.abs(correlation - correlation.T).max() > 1e-6 or np.abs(np.diag(correlation) - 1).max() > 1e-6:
-        raise InputError("must be symmetric, with ones on the diagonal")
-    else:
-        lowest = np.linalg.eigvalsh(correlation)[0]
-    # The slack admits a singular matrix that was saved in single precision.
-    if lowest < -1e-6:
-        raise InputError(f"is not a correlation: it has the negative eigenvalue {lowest:.6g}")

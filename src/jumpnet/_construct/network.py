@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from .._arrays import STATIC, pytree
+from .._errors import counted
 from ..relu import Network
 from ..relu._calculus import STEEPNESS
 from ..relu._circuit import Circuit, Signal
@@ -135,5 +136,5 @@ class Constructed:
 
     def describe(self) -> str:
         events = self.batches.get("events")
-        steps = f"up to {events['time'].shape[1]} gated steps each" if events else "no time steps"
-        return f"ReLU network of {self.paths:,} frozen paths, with {steps}"
+        steps = f"up to {counted(events['time'].shape[1], 'gated step')} each" if events else "no time steps"
+        return f"ReLU network of {counted(self.paths, 'frozen path')}, with {steps}"

@@ -12,7 +12,7 @@ from .._construct.network import formula
 from .._errors import InputError
 from .._fit.network import Fitted
 from .._region import Domain
-from .disk import replacing
+from .disk import check_suffix, replacing
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -21,7 +21,9 @@ except ImportError:
         'export needs the onnx package: install jumpnet with its extra, as in pip install ".[onnx]"'
     ) from None
 
-_OPSET, _IR_VERSION = 18, 9
+_OPSET = 18
+# The oldest that has this opset, so that older runtimes load the model.
+_IR_VERSION = 8
 _LARGEST = 2**31 - 2**20
 
 
@@ -108,6 +110,7 @@ class _Node:
 
 
 def export(path: str | Path, network: Any, domain: Domain, certificate: Certificate) -> None:
+    check_suffix(path, "an exported model", ".onnx")
     graph = _Graph()
     shapes: dict[str, list[str | int]] = {"t": ["batch"], "x": ["batch", domain.dimension]}
     shapes |= {"parameters": ["batch", len(domain.parameters)]} if domain.parameters else {}
@@ -136,5 +139,5 @@ def export(path: str | Path, network: Any, domain: Domain, certificate: Certific
     law = {"law": domain.law.name, **{name: value.tolist() for name, value in domain.law.fields().items()}}
     region = {"columns": domain.columns, "low": low.tolist(), "high": high.tolist(), "times": domain.times, "x": law}
     helper.set_model_props(model, {"region": json.dumps(region), "certificate": json.dumps(certificate.as_dict())})
-    with replacing(path) as temporary:
-        temporary.write_bytes(model.SerializeToString())
+    with replacing(path) as file:
+        file.write(model.SerializeToString())

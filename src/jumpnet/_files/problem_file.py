@@ -1,7 +1,7 @@
 """From a problem file's values and expressions to a `Problem`."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,23 @@ from .._laws import LAWS, Law
 from .._problem import RESERVED, Jump, Problem, Source, check_dimension, check_names, coordinate_names
 from .._region import Region
 from .disk import read_text
-from .schema import File, JumpTable, validated
+from .schema import File, JumpTable, table_request, validated
+from .tables.coordinates import Coordinates
+from .tables.request import Request, Use
+from .uses import table_uses
 
 Lookup = Callable[[str], Any]
-Read = Callable[[str, Sequence[str]], np.ndarray]
+Read = Callable[[Request, Use, Coordinates], np.ndarray]
 
 
 def load_problem(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Problem:
     """Read a problem file. `overrides` replace definitions, or fix parameters, by numbers or expressions."""
 
-    def read(name: str, names: Sequence[str]) -> np.ndarray:
+    def read(request: Request, use: Use, coordinates: Coordinates) -> np.ndarray:
         # Most problems name no file, and need not wait for the table library.
-        from .matrices import read_numbers
+        from .tables.matrices import read_numbers
 
-        return read_numbers(Path(path).parent / name, names)
+        return read_numbers(Path(path).parent, request, use, coordinates)
 
     return parse_problem(read_text(path), overrides, read)
 
@@ -54,6 +57,8 @@ class _Reader:
         self.definitions: dict[str, _Value] = {}
         self.coordinates: dict[str, int] = {}
         self.known = set(self.constants)
+        self.labelling = Coordinates()
+        self.uses = table_uses(file)
 
     def problem(self) -> Problem:
         file, overrides = self.file, self.source.overrides
@@ -63,6 +68,7 @@ class _Reader:
         dimension = self._number("dimension", file.dimension)
         check_dimension(int(dimension) if dimension.is_integer() else dimension)
         horizon, names = self._number("horizon", file.horizon), coordinate_names(int(dimension), file.names)
+        self.labelling = Coordinates(names, file.names is not None)
         self.constants |= {"d": np.float64(dimension), "T": np.float64(horizon)}
         self.known |= {"d", "T"}
         check_names("parameters", list(file.parameters), set(names))
@@ -118,15 +124,18 @@ class _Reader:
         if isinstance(raw, list):
             items = [self._value(item) for item in raw]
             return self._joined(lambda lookup: stack([item.compute(lookup) for item in items]), items, set())
-        if isinstance(raw, dict) and raw.keys() == {"file"} and isinstance(raw["file"], str):
-            if raw["file"] not in self.source.tables:
-                self.source.tables[raw["file"]] = self.read(raw["file"], tuple(self.coordinates))
+        if isinstance(raw, dict):
+            table = self._table(table_request(raw))
             # One row or one column is a vector, except as the outcomes of a law.
-            table = self.source.tables[raw["file"]]
             return _Value(lambda _: table if as_rows else np.squeeze(table))
         if type(raw) not in (int, float) or abs(raw) > 1.7e308:
             raise InputError(f'must be a finite number, an expression, a list or {{ file = "..." }}, not {raw!r:.60}')
         return _Value(lambda _: np.float64(raw))
+
+    def _table(self, request: Request) -> np.ndarray:
+        if request.key not in self.source.tables:
+            self.source.tables[request.key] = self.read(request, self.uses[request.file], self.labelling)
+        return self.source.tables[request.key]
 
     def _joined(self, compute: Callable[[Lookup], Any], parts: list[_Value], used: set[str]) -> _Value:
         parts = parts + [self.definitions[name] for name in used]

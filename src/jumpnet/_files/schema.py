@@ -6,6 +6,7 @@ from typing import Any
 import pydantic
 
 from .._errors import InputError, suggestion
+from .tables.request import Request
 
 
 class _Table(pydantic.BaseModel, extra="forbid", strict=True):
@@ -57,6 +58,16 @@ def validated(text: str) -> File:
     except pydantic.ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the more useful message.
         raise InputError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+
+
+def table_request(raw: dict[str, Any]) -> Request:
+    try:
+        return Request.model_validate(raw)
+    except pydantic.ValidationError as error:
+        key = str(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")["loc"][0])
+    if field := Request.model_fields.get(key):
+        raise InputError(f"{key}: must be {field.description}")
+    raise InputError(f"{key}: unknown key for a table{suggestion(key, Request.model_fields)}")
 
 
 def _explain(error: Any) -> str:

@@ -57,8 +57,8 @@ def write(path: str | Path, kind: str, tree: dict[str, Any]) -> None:
 
     document = json.dumps(tree, default=tensor, allow_nan=False)
     metadata = {"format": kind, "version": str(VERSION), "document": document, "sha256": _digest(document, arrays)}
-    with replacing(path) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(arrays, metadata))
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(arrays, metadata))
 
 
 @contextmanager
@@ -176,13 +176,15 @@ def load(path: str | Path) -> Contents:
         return Contents(unpack_network(tree["network"]), domain, certificate, tree["run"], source)
 
 
-def reader(source: Source) -> Callable[[], Problem]:
-    """The stored problem, read when it is first needed: evaluating a network needs none of it."""
+@dataclasses.dataclass(frozen=True)
+class StoredProblem:
+    """It is read when it is first needed: evaluating a network needs none of it."""
 
-    @functools.cache
-    def problem() -> Problem:
+    source: Source
+
+    @functools.cached_property
+    def problem(self) -> Problem:
         from .problem_file import parse_problem
 
-        return parse_problem(source.text, source.overrides, lambda name, _: source.tables[name])
-
-    return problem
+        source = self.source
+        return parse_problem(source.text, source.overrides, lambda request, *_: source.tables[request.key])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import STATIC, is_traced, lax, namespace, pytree
+from .._errors import counted
 
 Weights = dict[str, Any]
 
@@ -175,6 +176,5 @@ class Fitted:
 
     def describe(self) -> str:
         layout = self.layout
-        return (
-            f"{HIDDEN + 1} layers of {layout.units}, on {layout.rank} projections and {layout.pooled} pooled features"
-        )
+        pooled = f" and {counted(layout.pooled, 'pooled feature')}" if layout.pooled else ""
+        return f"{HIDDEN + 1} layers of {layout.units}, on {counted(layout.rank, 'projection')}{pooled}"

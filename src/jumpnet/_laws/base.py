@@ -68,6 +68,15 @@ class Law:
             values[name] = value if name == "correlation" else namespace(value).broadcast_to(value, (size,))
         return dataclasses.replace(self, dimension=size, **values)
 
+    def describe(self, component: int) -> str:
+        """The law of one component, in a few words."""
+        values = self.fields()
+        correlation = values.pop("correlation", None)
+        parts = [f"{name} {value[component]:g}" for name, value in values.items()]
+        if correlation is not None:
+            parts.append("correlated" if correlation.ndim else f"correlation {correlation:g}")
+        return f"{self.name} ({', '.join(parts)})"
+
     def check(self) -> None:
         """Refuse impossible values."""
 

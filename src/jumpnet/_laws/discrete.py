@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import Array, jax, jnp, namespace, pytree
-from .._errors import InputError
+from .._errors import InputError, counted
 from .base import Law, Tails, register, require
 
 
@@ -61,6 +61,10 @@ class Discrete(Law):
         if weights.shape not in ((count,), (count, 1)):
             raise InputError(f"weights: must be {count} numbers, one for each outcome, not of shape {weights.shape}")
         return type(self)(self.values.reshape(count, -1), weights.reshape(count), dimension=size)
+
+    def describe(self, component: int) -> str:
+        values = self.values[:, component % self.values.shape[1]]
+        return f"discrete ({counted(len(values), 'outcome')} from {values.min():g} to {values.max():g})"
 
     def check(self) -> None:
         require(self.weights >= 0, "weights", self.weights, "0 or more")

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import Array, jnp, namespace
+from .._correlation import check_correlation
 from .._errors import about
-from .._variates import check_correlation, correlate, correlated_normals, correlation_root, far_normal, normal
+from .._variates import correlate, correlated_normals, correlation_root, far_normal, normal
 from .base import TAIL, Law, register, require
 
 _REACH = -NormalDist().inv_cdf(TAIL)

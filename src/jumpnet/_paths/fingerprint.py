@@ -1,20 +1,23 @@
 """Telling whether two runs work on the same thing."""
 
 import hashlib
+import importlib.metadata
 from typing import Any
 
 import jax
 import numpy as np
 
-from .._devices import is_shared
+from .._devices import differing, together
 from .._errors import InputError
+from .._problem import Problem
 from .._region import Domain
 from .._tracing import Program
+from .building import build
 from .model import Model
 
 
-def fingerprint(model: Model, domain: Domain, *settings: Any) -> str:
-    """A hash of the equation, of its region, and of further arrays, numbers and strings."""
+def fingerprint(model: Model, domain: Domain) -> str:
+    """A hash of the equation and its region. It also changes with the way that JAX traces them."""
     nodes = jax.tree.leaves(model, lambda node: isinstance(node, Program))
     structure = domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
     digest = hashlib.sha256(repr((structure, [node.text() for node in nodes if isinstance(node, Program)])).encode())
@@ -22,14 +25,29 @@ def fingerprint(model: Model, domain: Domain, *settings: Any) -> str:
         # Single precision, since derived constants may differ in their last bits from one machine to the next.
         with np.errstate(over="ignore"):
             digest.update(np.asarray(array).astype(np.float32).tobytes())
-    for setting in settings:
-        digest.update(setting.tobytes() if isinstance(setting, np.ndarray) else repr(str(setting)).encode())
     return digest.hexdigest()
 
 
-def check_shared(model: Model, domain: Domain, *settings: Any) -> None:
-    """Processes that pool their paths would otherwise blend different problems into one answer."""
-    if jax.process_count() > 1 and not is_shared(int(fingerprint(model, domain, *settings)[:12], 16)):
-        raise InputError(
-            "the processes of this run were given different problems, points or options; all must be given the same"
-        )
+def check_shared(problem: Problem, command: str, **given: Any) -> None:
+    """Processes that pool their paths would otherwise blend different problems, or wait for different things."""
+    if jax.process_count() == 1:
+        return
+    with together():
+        equation = fingerprint(build(problem, np.float64), problem.domain)
+    versions = [importlib.metadata.version(name) for name in ("jumpnet", "jax", "numpy")]
+    common = {
+        "commands": command,
+        "versions of jumpnet, JAX or NumPy": versions,
+        "kinds of device": jax.default_backend(),
+    }
+    # What is given depends on the command, so that comes first.
+    for facts in (common, {"problems": equation} | given):
+        if names := differing({name: _hash(value) for name, value in facts.items()}):
+            raise InputError(f"the processes of this run have different {names[0]}; all must have the same")
+
+
+def _hash(value: Any) -> int:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(value):
+        digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else str(leaf).encode())
+    return int(digest.hexdigest()[:12], 16)

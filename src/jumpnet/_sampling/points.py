@@ -7,7 +7,6 @@ import numpy as np
 
 from .._devices import Budget, Clock
 from .._errors import InputError, Unresolved
-from .._paths.fingerprint import check_shared
 from .._paths.simulator import Simulator
 from .._problem import Problem
 from .gradients import gradients
@@ -64,7 +63,6 @@ def estimate_points(
     unknown = np.full((2, len(points), points.shape[1] - 1), [[[np.nan]], [[np.inf]]])
     try:
         double = Simulator(problem, np.float64, clock)
-        check_shared(double.model, problem.domain, points, str(tolerance), seed, gradient)
         pilot = run_pilot(double, points, tolerance, np.random.default_rng(seed))
     except Unresolved as cause:
         nothing: Any = unknown if gradient else (None, None)

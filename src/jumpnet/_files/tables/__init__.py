@@ -1,0 +1,1 @@
+"""The user's tables, in CSV, .xlsx or Parquet: points, matrices and results. docs/files.md gives the rules."""
