@@ -122,6 +122,7 @@ def test_labelled_axes_may_come_in_any_order(tmp_path_factory, rows, columns):
         ("12.5\n3\n", ""),
         ("Claims of 2024\namount\n12.5\n\n3\n", ""),
         ("id;date;amount\na;2024-01-05;12,5\nb;01.02.2024;3\n", ""),
+        ("id,date,amount\na,5-Jan-24,12.5\nb,1 February 2024,3\n", ""),
         (",amount\n0,12.5\n1,3\n", ""),
         (",0\n0,12.5\n1,3\n", ""),
         ("Schäden in €\r\n12.5\r\n3\r\n".encode("cp1252"), ""),
@@ -202,6 +203,10 @@ def test_plain_numbers_raise_no_doubt(read, text, place):
         ("policy,amount\n10234,100\n10240,250\n", r'columns = \["amount"\]'),
         ("fire,flood,Total\n1.5,2,3.5\n2,2,4\n", r'columns = \["fire", "flood"\]'),
         ("id,amount\na,1\nSubtotal,1\nb,5\n", "'Subtotal' in .* may be a total"),
+        ("id,amount\na,\nb,200\n", r"row 1 \(line 2\), column 2: is empty"),
+        ("a,2024-01-05,\nb,2024-01-06,200\n", "header = true"),
+        ("n/a,0.25,0.5\n0.25,1,0\n0.5,0,1\n", "'n/a' is not"),
+        (",0.25,0.5\n0.25,1,0\n0.5,0,1\n", "header = true"),
         ("1,0.2\n0.2,\n", r"row 2 \(line 2\), column 2: is empty"),
         ("A,B\n1.5,\n2.5,\n", "column 2 .*can leave it out.*is empty"),
         ("1\0,2\n", "not text"),
@@ -220,6 +225,18 @@ def test_doubtful_claims_are_refused_with_the_file_and_the_cure(read, text, mess
     with pytest.raises(jn.InputError, match=message) as refusal:
         read(text, place="outcomes", head="dimension = 1")
     assert "table.csv" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'amount\n"1,200.5"\n"2,000,000"\n7.25',
+        "id;amount\na;1.200,5\nb;2.000.000\nc;7,25",
+        "1'200.5\n2\xa0000\xa0000\n7.25",
+    ],
+)
+def test_marks_between_thousands_are_read_where_they_can_be_nothing_else(read, text):
+    assert read(text, place="outcomes") == [[1200.5], [2e6], [7.25]]
 
 
 def test_a_year_can_be_said_to_be_a_claim(read):

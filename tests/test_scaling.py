@@ -4,6 +4,7 @@ import csv
 import ipaddress
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -81,10 +82,38 @@ def test_an_estimate_is_the_same_on_more_devices(start):
     np.testing.assert_allclose(values(output(one)), values(output(three)), rtol=1e-6)
 
 
-def test_processes_with_different_problems_are_refused(pair):
-    first, second = pair(*ESTIMATE, second=["--set", "strike=90"])
-    assert "different problems" in first.communicate(timeout=240)[1]
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--set strike=90", "different problems"),
+        ("--seed 1", "different seeds"),
+        ("--points lost.csv", "rank 1 refused"),
+    ],
+)
+def test_processes_that_disagree_are_all_refused(pair, options, message):
+    first, second = pair(*ESTIMATE, second=options.split())
+    assert message in first.communicate(timeout=240)[1]
     assert (first.returncode, second.wait(timeout=240)) == (2, 2)
+
+
+def test_sigterm_writes_the_best_network_so_far(start, tmp_path):
+    process = start("solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "1e-6")
+    wait_for(tmp_path / "saved" / "checkpoint.safetensors", process)
+    process.send_signal(signal.SIGTERM)
+    process.send_signal(signal.SIGTERM)
+    summary = json.loads(output(process, 3))
+    assert (summary["met"], summary["file"], list(tmp_path.rglob("*.part"))) == (False, "p.jumpnet", [])
+    assert summary["relative_bound"] > 0
+
+
+def test_sigterm_to_one_process_stops_all_and_the_first_writes(pair, tmp_path):
+    first, second = pair(
+        "solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "1e-6", second=["--budget", "99"]
+    )
+    wait_for(tmp_path / "saved" / "checkpoint.safetensors", first)
+    second.send_signal(signal.SIGTERM)
+    assert "interrupted" in json.loads(output(first, 3))["notes"][-1]
+    assert (output(second, 3), (tmp_path / "p.jumpnet").exists()) == ("", True)
 
 
 def test_two_unequal_processes_give_what_one_gives(start, pair):

@@ -62,6 +62,8 @@ def test_points_from_a_workbook_and_from_parquet(saved, tmp_path):
         pytest.param("t,x1,x2\n" + "0,1,2\n" * 50 + "0,1,2,,,,7\n", "row 51 .*more cells", id="a late, long row"),
         ('t,x1,x2,note\n0,1,2,"\n0,3,4,b\n0,5,6,"\n', "line 2: a quote"),
         ('desk,t,x1,x2\nA,0,1,2\n",0,3,4\n",0,5,6\n', "line 3: a quote"),
+        ("id,t,x1,x2\na,0,1,2\nb,0.5,3,4\nTotal,0.5,4,6\n", "row 3 .*it is the total"),
+        ('t,x1,x2\n0,"1,234.5","1,234"\n', "mixed"),
         ("t,x1\n0,1\n", "no column x2"),
         ("t,x1,x2,X1\n0,1,2,3\n", "x1 appears twice"),
         ("", "is empty"),

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import gc
+import io
 import json
 import os
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
 
 import typer
 
@@ -79,14 +80,14 @@ def _joined(cluster: bool, *layout: Any) -> Iterator[bool]:
     """It gives whether this is the first process, the only one that prints and writes."""
     import jax
 
-    from ._devices import stoppable
+    from ._devices import running
 
     if cluster or any(value is not None for value in layout):
         # The collectives library greets on standard output, where only results belong.
         sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         jn.join_cluster(*layout)
-    with stoppable():
+    with running():
         yield jax.process_index() == 0
 
 
@@ -319,9 +320,13 @@ def main() -> None:
     # Imports and tracing make many objects that last, and searching them for garbage takes a tenth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # A name that the terminal cannot show is no reason to fail.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         with _signals.interruptible(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            # These are NumPy's, about values that the results show or that a refusal explains.
+            warnings.simplefilter("ignore", RuntimeWarning)
             try:
                 app()
             finally:

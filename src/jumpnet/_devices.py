@@ -125,7 +125,7 @@ def submit(job: Callable[[], Any], dtype: Any = np.float32, device: Any = None) 
     def run() -> Any:
         lane = free.get()
         try:
-            with jax.default_device(device or lane), precision(dtype):
+            with jax.default_device(device or lane), precision(dtype), np.errstate(all="ignore"):
                 return job()
         finally:
             free.put(lane)
@@ -194,9 +194,16 @@ def together() -> Iterator[None]:
         raise InputError(f"the process of rank {rank - 1} refused its input, and says why")
 
 
-def stoppable() -> contextlib.AbstractContextManager[None]:
-    """Ctrl-C and SIGTERM raise `KeyboardInterrupt`: at once in a single process, and else in all at one point."""
-    return _signals.interruptible() if jax.process_count() == 1 else _signals.deferred()
+@contextlib.contextmanager
+def running() -> Iterator[None]:
+    """The setting of a whole call.
+
+    Ctrl-C and SIGTERM raise `KeyboardInterrupt`: at once in a single process, and else in all at one point.
+    NumPy does not warn, since whatever is not finite is checked for, and reported by its key.
+    """
+    signals = _signals.interruptible() if jax.process_count() == 1 else _signals.deferred()
+    with signals, np.errstate(all="ignore"):
+        yield
 
 
 def from_first(values: np.ndarray) -> np.ndarray:

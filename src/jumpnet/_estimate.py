@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._devices import Budget, stoppable, together
+from ._devices import Budget, running, together
 from ._errors import ToleranceError
 from ._paths.fingerprint import check_shared
 from ._points import as_points
@@ -32,7 +32,7 @@ def estimate(
     enough. Raises `ToleranceError`, which carries the best estimate, if the tolerance cannot be met in `budget`
     seconds. Points are given as for a `Solution`.
     """
-    with stoppable():
+    with running():
         with together():
             check_positive("the budget", budget)
             check_seed(seed)

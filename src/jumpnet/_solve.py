@@ -15,7 +15,7 @@ from ._certify.certificate import Certificate
 from ._certify.certifier import Reading
 from ._construct.builder import Builder
 from ._construct.data import check_supported
-from ._devices import Budget, Clock, capacity, stoppable, together
+from ._devices import Budget, Clock, capacity, running, together
 from ._errors import Halt, InputError, Interrupted, ToleranceError, Unresolved, suggestion
 from ._evaluation import Network
 from ._files.checkpoint import Checkpoint, Saved, claimed
@@ -86,7 +86,7 @@ def solve(
     seconds, `ToleranceError` carries the best solution, or None if there is none. With a `checkpoint` folder, the
     same call resumes.
     """
-    with stoppable(), contextlib.ExitStack() as stack:
+    with running(), contextlib.ExitStack() as stack:
         with together():
             if method not in ("fit", "construct"):
                 raise InputError(f"unknown method '{method}'{suggestion(method, ['fit', 'construct'])}")

@@ -9,7 +9,7 @@ import numpy as np
 from jax.tree_util import register_static
 
 from .._arrays import is_traced, namespace
-from .._devices import Budget, capacity, from_first, stoppable, together
+from .._devices import Budget, capacity, from_first, running, together
 from .._errors import InputError, Unresolved
 from .._evaluation import Network, evaluate
 from .._paths.fingerprint import check_shared
@@ -48,7 +48,7 @@ def certify_measured(
     problem: Problem, network: Measured, tolerance: Tolerance, seed: int | None, budget: float, identity: Any = None
 ) -> Certificate:
     """`identity` is a pytree, such as the network's weights, which all processes must have in common."""
-    with stoppable():
+    with running():
         with together():
             check_positive("the budget", budget)
             check_seed(0 if seed is None else seed)

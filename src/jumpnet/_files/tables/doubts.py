@@ -9,41 +9,44 @@ import polars as pl
 
 from ..._errors import InputError
 from .coordinates import listed
-from .labels import are_times
+from .labels import TOTAL, are_times
 from .request import Use
 
 _YEARS = (1950, 2100)
 # Tickers and policy numbers have at least four digits.
 _LEAST_CODE = 1000
-_TOTAL = r"(?i)^((grand |sub[- ]?)?totals?\b|sum\W*$)"
 # A mean may be shown rounded, but not by more than this share of itself.
 _MOST_ROUNDING = 0.005
 
 
-def is_header_of_numbers(path: Path, rows: list[list[str]], values: np.ndarray, use: Use) -> bool:
-    """For a first row with no words above it. It is a header only where a corner cell and the labels below show it."""
-    used = np.flatnonzero([any(column) for column in zip(*rows, strict=True)])
-    values = values[:, used]
-    corner, *across = (rows[0][j] for j in used)
-    down = [row[used[0]] for row in rows[1:]]
-    if not down:
+def is_header_of_numbers(path: Path, rows: list[list[str]], values: np.ndarray, is_words: np.ndarray, use: Use) -> bool:
+    """For a first row with no words above it. It is a header only where its corner and the labels below show that."""
+    if len(rows) < 2 or (
+        use is Use.CORRELATION and len(values) == np.isfinite(values).any(0).sum() and all(rows[0][:1])
+    ):
         return False
-    first = values[0]
-    is_axis = np.isfinite(values[1:, 0]).all() or are_times(down)
-    is_unlike = not corner or (is_axis and np.isnan(first[0]) and not are_times([corner]))
-    if across and all(down) and is_unlike and np.isfinite(first[1:]).all():
-        rises = len(across) > 1 and (np.diff(first[1:]) > 0).all() and not (np.diff(values[1:, 0]) <= 0).any()
-        # These are the axes of a surface, of a matrix of tickers, and of a frame that pandas has numbered.
-        if (rises and use is not Use.OUTCOMES) or set(across) >= set(down) or _counts(first[1:], 0):
+    left, *others = np.flatnonzero([any(column) for column in zip(*rows, strict=True)])
+    corner = rows[0][left]
+    down = [row[left] for row in rows[1:]]
+    is_axis = np.isfinite(values[1:, left]).all() or are_times(down)
+    has_corner = not corner or (is_axis and is_words[left] and not are_times([corner]))
+    if others and has_corner and all(down) and np.isfinite(across := values[0, others]).all():
+        is_surface = len(others) > 1 and (np.diff(across) > 0).all() and not (np.diff(values[1:, left]) <= 0).any()
+        has_tickers = all(map(str.isdigit, down)) and {rows[0][j] for j in others} >= set(down)
+        # Pandas numbers the columns of a frame that has no names for them.
+        if (
+            (is_surface and use is Use.OTHER and not np.array_equal(across, values[1:, left]))
+            or has_tickers
+            or _counts(across, 0)
+        ):
             return True
-    else:
-        texts = [rows[0][j] for j in used[np.isfinite(first)]]
-        is_whole = texts and all(map(str.isdigit, texts)) and len(set(texts)) == len(texts)
-        if use is Use.CORRELATION and values.shape[0] == values.shape[1]:
-            return False
-        if not is_whole or not _are_names(first[np.isfinite(first)], values[1:, np.isfinite(first)], use):
-            return False
-    raise _header_or_data(path, [corner, *across])
+        raise _header_or_data(path, rows[0])
+    numbers = np.flatnonzero(np.isfinite(values[0]))
+    texts = {rows[0][j] for j in numbers}
+    are_whole = 0 < len(texts) == len(numbers) and all(map(str.isdigit, texts))
+    if are_whole and _are_names(values[0, numbers], values[1:, numbers], use):
+        raise _header_or_data(path, rows[0])
+    return False
 
 
 def _are_names(first: np.ndarray, rest: np.ndarray, use: Use) -> bool:
@@ -55,9 +58,10 @@ def _are_names(first: np.ndarray, rest: np.ndarray, use: Use) -> bool:
 
 
 def check_header_of_words(path: Path, header: list[str], first: np.ndarray) -> None:
-    """Above a single column of numbers, 1200 euros is more likely the first of them than their name."""
+    """A date above other dates, or 1200 euros above a single column of numbers, is more likely data than a name."""
     above = [header[j] for j in np.flatnonzero(np.isfinite(first))]
-    if len(above) == 1 and re.search(r"^\d|\d[.,]\d+$", above[0]):
+    has_date = any(are_times([header[j]]) for j in np.flatnonzero(np.isnan(first)))
+    if has_date or (len(above) == 1 and re.search(r"^\d|\d[.,]\d+$", above[0])):
         raise _header_or_data(path, header)
 
 
@@ -82,7 +86,7 @@ def check_columns(path: Path, numbers: np.ndarray, names: Sequence[str | int]) -
     are_codes = (first % 1 == 0).all() and first[0] >= _LEAST_CODE and (np.diff(first) > 0).all()
     for place, name in enumerate(names if len(names) > 1 else ()):
         is_numbering = place == 0 and (_counts(first, 0) or _counts(first, 1) or are_codes)
-        if re.match(_TOTAL, str(name)) or (len(numbers) > 1 and (is_numbering or _are_years(numbers[:, place]))):
+        if re.match(TOTAL, str(name)) or (len(numbers) > 1 and (is_numbering or _are_years(numbers[:, place]))):
             raise InputError(
                 f"the column {name} of {path} may hold years, row numbers or totals; say which columns to read, "
                 f"as in columns = {listed([*names[:place], *names[place + 1 :]])}, and add header = true if the "
@@ -103,7 +107,7 @@ def check_decimal_commas(path: Path, cells: pl.DataFrame, header: list[str]) -> 
 
 def check_total_labels(path: Path, labels: pl.DataFrame) -> None:
     for column in labels:
-        if len(found := column.filter(column.str.contains(_TOTAL))):
+        if len(found := column.filter(column.str.contains(TOTAL))):
             raise _total_or_data(path, f"the row {found[0]!r:.40}")
 
 
@@ -111,11 +115,11 @@ def check_last_rows(path: Path, numbers: np.ndarray, cells: pl.DataFrame) -> Non
     """Refuse one or two last rows that are the sum or the mean of the rows above them."""
     for count in (1, 2):
         rows = range(len(numbers) - count, len(numbers))
-        if rows.start > 1 and all(_sums_up(numbers[: rows.start], numbers[row], cells.row(row)) for row in rows):
+        if rows.start > 1 and all(sums_up(numbers[: rows.start], numbers[row], cells.row(row)) for row in rows):
             raise _total_or_data(path, "the last row, the sum or the mean of the rows above it,")
 
 
-def _sums_up(above: np.ndarray, row: np.ndarray, texts: Sequence[str]) -> bool:
+def sums_up(above: np.ndarray, row: np.ndarray, texts: Sequence[str]) -> bool:
     decimals = np.array([len(re.sub(r"^[^.,]*[.,]?|\D.*", "", text)) + 2 * text.endswith("%") for text in texts])
     rounding = np.minimum(0.5 * 10.0**-decimals, _MOST_ROUNDING * np.abs(row))
     noise = 1e-9 * np.abs(above).sum(0)

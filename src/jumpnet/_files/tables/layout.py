@@ -92,12 +92,15 @@ def _first_row(path: Path, grid: Grid, values: np.ndarray, request: Request, use
     if is_words.all():
         raise InputError(f"{path} holds no plain numbers{'' if len(head) < HEAD else f' in its first {HEAD} rows'}")
     top = int(np.argmin(is_words.all(1)))
+    # A header has a word above each number. Rows below it that have none are data with a gap, and no title.
+    full = [row for row in range(top) if all(head[row][j] for j in np.flatnonzero(~is_words[top]))]
+    top = full[-1] + 1 if full else top
     # One cell above several columns is a title.
     has_words_above = top > 0 and (sum(map(bool, head[top - 1])) > 1 or sum(map(bool, head[top])) <= 2)
     if request.header is None and has_words_above:
         doubts.check_header_of_words(path, head[top - 1], values[top])
     elif request.header is None:
-        return top + doubts.is_header_of_numbers(path, head[top:], values[top:], use)
+        return top + doubts.is_header_of_numbers(path, head[top:], values[top:], is_words[top], use)
     return top + (request.header is True and not has_words_above)
 
 

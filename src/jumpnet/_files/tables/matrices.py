@@ -43,10 +43,11 @@ def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordina
         doubts.check_decimal_commas(path, cells, table.header)
     if not across.is_settled and not _is_symmetric(numbers):
         doubts.check_columns(path, numbers, across.names or [j + 1 for j in across.places])
-    if not down.is_settled and request.total is not False and use is not Use.CORRELATION:
+    if not down.is_settled and request.total is not False:
         doubts.check_total_labels(path, table.cells[:, table.texts])
         # If one of d rows were a total, a coordinate would have no row.
-        if not request.total and (use is Use.OUTCOMES or len(numbers) != len(coordinates.names)):
+        has_spare_rows = use is Use.OUTCOMES or (use is Use.OTHER and len(numbers) != len(coordinates.names))
+        if has_spare_rows and not request.total:
             doubts.check_last_rows(path, numbers, cells.cast(pl.String))
     return numbers
 

@@ -10,14 +10,30 @@ from ..._errors import InputError
 # It names a cell, from its row and its column, in a refusal.
 Place = Callable[[int, int], str]
 
+_LEAD = r"^\s*[-+\u2212]?[1-9]\d{0,2}"
+# Forms such as 1,200.5, 1.200.000 and 1'200, and the marks to drop from each.
+_GROUPED = {
+    _LEAD + r"(,\d{3})+(\.\d+|,\d{3})\s*$": r"[,\s]",
+    _LEAD + r"(\.\d{3})+(,\d+|\.\d{3})\s*$": r"[.\s]",
+    _LEAD + r"([\xa0\u202f'\u2019]\d{3})+([.,]\d+)?\s*$": r"['\u2019\s]",
+}
+
 
 def is_text(column: pl.Series) -> bool:
     return isinstance(column.dtype, pl.String | pl.Categorical | pl.Enum)
 
 
+def _ungrouped(cells: pl.Expr) -> pl.Expr:
+    """Without the marks between thousands, where they cannot be decimal marks."""
+    ungrouped = cells.str.strip_chars()
+    for pattern, marks in _GROUPED.items():
+        ungrouped = pl.when(cells.str.contains(pattern)).then(cells.str.replace_all(marks, "")).otherwise(ungrouped)
+    return ungrouped.name.keep()
+
+
 def _tidy(cells: pl.Expr) -> pl.Expr:
-    """The text of a number, with a decimal point and no padding."""
-    text = cells.str.strip_chars().str.replace_many([",", "\u2212"], [".", "-"])
+    """The text of a number, with a decimal point and no percent sign."""
+    text = cells.str.replace_many([",", "\u2212"], [".", "-"])
     # An exponent is exact, where 12.3 / 100 is not 0.123.
     share = (text.str.strip_suffix("%").str.strip_chars_end() + "e-2").cast(pl.Float64, strict=False)
     return pl.when(text.str.ends_with("%")).then(share.cast(pl.String)).otherwise(text).name.keep()
@@ -28,7 +44,12 @@ def _parse(text: pl.DataFrame) -> np.ndarray:
 
 
 def numbers_or_nan(text: pl.DataFrame) -> np.ndarray:
-    numbers = _parse(text.select(_tidy(pl.all())))
+    numbers = np.array(_parse(text))
+    # Most cells are plain, and tidying costs several times as much as parsing.
+    untidy = np.flatnonzero(np.isnan(numbers).any(0))
+    rows = np.flatnonzero(np.isnan(numbers).any(1))
+    if len(rows):
+        numbers[np.ix_(rows, untidy)] = _parse(text[rows, untidy].select(_ungrouped(pl.all())).select(_tidy(pl.all())))
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
@@ -41,7 +62,7 @@ def to_numbers(cells: pl.DataFrame, separator: str | None, place: Place) -> tupl
     numbers = _parse(plain)
     is_clean = np.isfinite(numbers).all()
     if not is_clean:
-        cells = cells.cast(pl.String)
+        cells = cells.cast(pl.String).select(_ungrouped(pl.all()))
         plain = cells.select(_tidy(pl.all()))
         numbers = _parse(plain)
         if len(faults := np.argwhere(~np.isfinite(numbers))):
@@ -79,7 +100,7 @@ def _check_marks(cells: pl.DataFrame, separator: str | None, place: Place) -> No
         raise InputError(f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one kind")
     # Semicolons go with decimal commas, and other separators with decimal points.
     foreign = points if separator == ";" else commas
-    if count(foreign) and count(foreign) == count(holding(r"^\s*[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}\s*$")):
+    if count(foreign) and count(foreign) == count(holding(_LEAD + r"[.,]\d{3}\s*$")):
         raise InputError(
             f"{first(foreign)} may have a decimal mark or a thousands mark; add a digit, or remove the mark"
         )

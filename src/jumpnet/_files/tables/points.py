@@ -1,5 +1,6 @@
 """Tables of points."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import polars as pl
 
 from ..._errors import InputError, about
 from ..._points import match_columns
+from .doubts import sums_up
 from .grid import Grid, read_grid, read_parquet
+from .labels import TOTAL
 from .numbers import numbers_or_nan, to_numbers
 
 
@@ -61,6 +64,9 @@ def read_points(path: str | Path, columns: tuple[str, ...], sheet: str | None = 
             raise InputError(f"{place(rows[0])}: it has more cells than the header{hint}")
     cells = grid.cells[top + 1 :, : len(headers)]
     points, plain = to_numbers(cells[:, places], grid.separator, lambda i, j: f"{place(i)}, column {columns[j]}")
+    is_labelled = len(points) > 2 and any(re.match(TOTAL, cell or "") for cell in cells.row(-1))
+    if is_labelled and sums_up(points[:-1], points[-1], plain.row(-1)):
+        raise InputError(f"{place(len(points) - 1)}: it is the total of the rows above it, and no point; remove it")
     typed = grid.typed and [grid.typed[line - 1] for line in lines]
     return Table(headers, cells.with_columns(plain), places, points, typed)
 
