@@ -1,5 +1,6 @@
 """A user's work survives a second run, a full disk, another process and an upgrade."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -109,6 +110,17 @@ def test_sigterm_in_the_middle_of_a_write_leaves_the_old_file_and_nothing_else(s
         signal.raise_signal(signal.SIGTERM)
     assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_sigterm_whose_exception_was_dropped_still_stops_the_run(solved):
+    def progress(event):
+        if event.stage == "measuring":
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(jn.Interrupted) as caught:
+        jn.solve(solved[1].problem, tol=1e-7, budget=60, progress=progress)
+    assert caught.value.solution.certificate.relative_bound < 1
 
 
 def test_a_programs_own_handler_stays():

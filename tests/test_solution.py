@@ -125,6 +125,7 @@ def test_export_matches(fitted, constructed, tmp_path):
         solution.export(tmp_path / "model.onnx")
         model = onnx.load(tmp_path / "model.onnx")
         onnx.checker.check_model(model, full_check=True)
+        assert model.ir_version == onnx.helper.find_min_ir_version_for(model.opset_import)
         points = np.random.default_rng(0).uniform(*solution.domain.box, (50, len(solution.domain.columns))).astype("f")
         inputs = {"t": points[:, 0], "x": points[:, 1:3]} | (
             {"parameters": points[:, 3:]} if points.shape[1] > 3 else {}

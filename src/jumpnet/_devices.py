@@ -173,7 +173,10 @@ def _gather(values: np.ndarray) -> np.ndarray:
 
 def agreed(value: float) -> float:
     """The largest of every process's value, so that all of them take the same decision."""
-    return value if jax.process_count() == 1 else float(_gather(np.array([value], float)).max())
+    if jax.process_count() > 1:
+        return float(_gather(np.array([value], float)).max())
+    _signals.answer(_signals.requests())
+    return value
 
 
 def differing(hashes: dict[str, int]) -> list[str]:

@@ -6,40 +6,57 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-# The signals that came during the outermost of the blocks below, and how many requests were acted on.
-_received: Counter[int] = Counter()
-_answered = 0
+
+@dataclass
+class _Requests:
+    """Requests to stop, since the outermost of the blocks below began."""
+
+    received: Counter[int] = field(default_factory=Counter)
+    raised: int = 0
+    acknowledged: int = 0
+
+
+_requests = _Requests()
 
 
 def requests() -> int:
     """How often this process was asked to stop. Launchers pass one SIGTERM on by several routes, so it counts once."""
-    return _received[signal.SIGINT] + min(_received[signal.SIGTERM], 1)
+    return _requests.received[signal.SIGINT] + min(_requests.received[signal.SIGTERM], 1)
 
 
 def answer(count: int) -> None:
-    """Raise `KeyboardInterrupt` if this many requests hold a new one."""
-    global _answered
-    if count > _answered:
-        _answered = count
+    """Raise `KeyboardInterrupt` unless this many requests have been acknowledged.
+
+    Long work calls it again and again, since Python drops an exception that lands in a finaliser.
+    """
+    if count > _requests.acknowledged:
+        _requests.raised = count
         raise KeyboardInterrupt
 
 
+def acknowledge() -> None:
+    """The interruption was caught, and only a further request should stop what follows."""
+    _requests.acknowledged = _requests.raised
+
+
 def _note(number: int, _: FrameType | None) -> None:
-    _received[number] += 1
+    _requests.received[number] += 1
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
     _note(number, frame)
-    answer(requests())
+    if requests() > _requests.raised:
+        answer(requests())
 
 
 @contextlib.contextmanager
 def _handled(handler: Any, replaces: tuple[Any, ...]) -> Iterator[None]:
     """A handler that the program has set for itself stays, and so does a signal that it ignores."""
-    global _answered
+    global _requests
     is_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
     is_outermost = is_main and not any(old in (_note, _interrupt) for old in earlier.values())
@@ -53,8 +70,7 @@ def _handled(handler: Any, replaces: tuple[Any, ...]) -> Iterator[None]:
         for number, old in earlier.items():
             signal.signal(number, old)
         if is_outermost:
-            _received.clear()
-            _answered = 0
+            _requests = _Requests()
 
 
 def interruptible() -> AbstractContextManager[None]:

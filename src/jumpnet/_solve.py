@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
+from . import _signals
 from ._certify.callables import measured, new_certifier
 from ._certify.certificate import Certificate
 from ._certify.certifier import Reading
@@ -117,6 +118,7 @@ def _finish(run: "_Run") -> Solution:
     except KeyboardInterrupt:
         if run.method.network is None:
             raise
+        _signals.acknowledge()
         raise Interrupted(run.solution(run.give_up("interrupted before the tolerance was met"))) from None
     solution = run.solution(certificate)
     if not certificate.met:
