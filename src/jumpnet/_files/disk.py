@@ -39,7 +39,7 @@ def read_text(path: str | Path) -> str:
     text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding))) if readings else "\0"
     if "\0" in text:
         raise InputError(f"cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _beside(path: Path) -> Path:
