@@ -85,7 +85,6 @@ def test_certify_takes_a_column_of_values():
         ('equation.terminal = "x[0]"\nprocess.drift = "x^3 + 9"', "process"),
         ('equation.terminal = "x[0]"\nprocess.drift = "1e308 * 10"', "process.drift"),
         ('equation = { terminal = "x[0]", discount = -1e4 }', "equation.discount"),
-        ('equation.terminal = "x[0]"\nprocess = { kind = "geometric", diffusion = 1e200 }', "process"),
     ],
 )
 def test_a_problem_with_no_jumps_and_no_roots_is_told_of_neither_and_numpy_keeps_quiet(saved, keys, culprit):

@@ -231,3 +231,27 @@ def test_an_error_beside_a_spike_in_t_is_bounded():
     for seed in range(5):
         certificate = jn.certify(problem, lambda t, x: 1.0 + (t < 0.4001), seed=seed, budget=1)
         assert 0.9e-2 <= certificate.absolute_bound <= 1.5e-2
+
+
+def integrated(law, intensity, diffusion=0):
+    """exp of the integral of a sum of marks, which the payoff sees only through the second coordinate."""
+    jump = jn.Jump(intensity, law, size=lambda t, x, z: z * np.array([1, 0]), clock="shared", compensated=False)
+    drift = lambda t, x: jnp.array([0, x[0]])  # noqa: E731
+    return jn.Problem(2, 1, lambda x: jnp.exp(x[1]), drift=drift, diffusion=diffusion, jumps=[jump])
+
+
+def test_a_tail_that_reaches_the_payoff_later_is_seen():
+    holds(integrated(jn.Exponential(1.3, dimension=1), 0.1), [0, 0], np.exp(-0.13 * np.log(0.3 / 1.3) - 0.1), 1e-3)
+    for law in (jn.Exponential(0.9, dimension=1), jn.LogNormal(0.02, 0.7, dimension=1)):
+        with pytest.raises(jn.InputError, match="mean is infinite"):
+            jn.estimate(integrated(law, 1), 0, [0, 0])
+    with pytest.raises(jn.ToleranceError, match="too heavy"):
+        jn.estimate(integrated(law, 1, lambda t, x: jnp.array([0, 0.1 * jnp.tanh(x[1])])), 0, [0, 0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("vol", [100, 1e200])
+def test_a_price_whose_every_path_underflows_is_not_worth_zero(vol):
+    with pytest.raises(jn.ToleranceError, match="too heavy"):
+        jn.estimate(jn.Problem(1, 1, lambda x: x[0], kind="geometric", diffusion=vol), 0, 1)
+    holds(jn.Problem(1, 1, jn.payoffs.put(1), kind="geometric", diffusion=vol), 1, 1, 1e-3)
