@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jumpnet._files.examples import example_path
+from jumpnet._io.bundled import example_path
 
 HERE = Path(__file__).parent
 _FOLDER = tempfile.TemporaryDirectory()
@@ -47,7 +47,7 @@ def timed(function, repeats=1):
 
 
 def region_points(problem, count, seed=0):
-    from jumpnet._paths.region import RegionSampler
+    from jumpnet._sampling.region_sampler import RegionSampler
 
     points = RegionSampler(problem.domain).draw(np.random.default_rng(seed), count)[0]
     return points[~problem.domain.outside(points)]

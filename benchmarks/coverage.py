@@ -6,8 +6,8 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
-from jumpnet._certify.tilted import TiltedSampler
-from jumpnet._paths.region import RegionSampler
+from jumpnet._sampling.importance import TiltedSampler
+from jumpnet._sampling.region_sampler import RegionSampler
 
 from .baseline import desk
 from .common import header, problem_path, row

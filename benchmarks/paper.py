@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpnet as jn
-from jumpnet._certify.callables import new_certifier
-from jumpnet._construct.assembly import Assembler
-from jumpnet._construct.network import formula
-from jumpnet._evaluation import evaluate
-from jumpnet._files.problem_file import parse_problem
+from jumpnet._certify.any_function import new_certifier
+from jumpnet._core.evaluation import evaluate
+from jumpnet._io.problem_file import parse_problem
+from jumpnet._methods.construct.assembly import Assembler
+from jumpnet._methods.construct.constructed import formula
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
 from jumpnet._sampling.tolerance import Tolerance

@@ -67,7 +67,7 @@ def processes():
 
 def traffic():
     """What the processes would exchange in training: every result of the simulator, and nothing else."""
-    from jumpnet._fit import trainer
+    from jumpnet._methods.fit import trainer
     from jumpnet._paths import simulator
 
     counts, run, train = {"bytes": 0, "steps": 0, "on": False}, simulator.run_everywhere, trainer.train

@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 from hypothesis import settings
 
-from jumpnet import _cli
+from jumpnet._app.command import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -35,7 +35,7 @@ def command(monkeypatch, tmp_path):
         monkeypatch.setattr(sys, "argv", ["jumpnet", *map(str, arguments)])
         out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as stop:
-            _cli.main()
+            main()
         out.seek(0)
         return Run(stop.value.code, out.read(), err.getvalue())
 

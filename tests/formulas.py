@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
-from jumpnet._files.problem_file import parse_problem
+from jumpnet._io.problem_file import parse_problem
 
 MERTON_JUMPS = """
 [[process.jumps]]

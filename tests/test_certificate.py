@@ -5,9 +5,9 @@ from formulas import call_problem, merton, option, read
 from scipy import special
 
 import jumpnet as jn
-from jumpnet._certify.tilted import TiltedSampler
-from jumpnet._paths.region import RegionSampler
-from jumpnet._sampling.bounds import SquaredError
+from jumpnet._sampling.confidence import SquaredError
+from jumpnet._sampling.importance import TiltedSampler
+from jumpnet._sampling.region_sampler import RegionSampler
 
 
 @pytest.mark.parametrize("width", [1, 0.01, 1e-4])

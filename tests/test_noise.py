@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jumpnet._devices import kernel, precision
+from jumpnet._core.kernels import kernel, precision
+from jumpnet._core.variates import normal
 from jumpnet._paths.jumps.counts import BLOCKS, poisson, poisson_window
 from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
-from jumpnet._variates import normal
 
 
 @pytest.mark.parametrize(("dtype", "accuracy"), [(np.float32, 3e-6), (np.float64, 1e-9)])

@@ -7,14 +7,14 @@ import pytest
 from scipy import integrate
 
 import jumpnet as jn
+from jumpnet._core.programs import trace
 from jumpnet._paths.jumps.clocks import MarkovClock
 from jumpnet._paths.jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks
-from jumpnet._paths.model import over_paths
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
+from jumpnet._paths.traced_model import over_paths
 from jumpnet._paths.valuation import is_pathwise
 from jumpnet._sampling.labels import difference
-from jumpnet._tracing import trace
 
 ROWS = np.array([[0.3, -0.2], [-0.5, 0.1], [0.1, 0.4]])
 WEIGHTS = np.array([0.5, 0.3, 0.2])
@@ -227,8 +227,8 @@ def test_a_term_structure_is_differentiated_where_a_loading_is_zero():
 
     simulator = Simulator(jn.Problem(2, 1, jnp.prod, diffusion=diffusion, parameters={"rho": (-0.5, 0.5)}))
     assert is_pathwise(simulator.scheme, "rho")
-    sums = simulator.run(np.zeros((1, 1, 4)), seeds(np.random.default_rng(0), 1, 32), 4096, slopes=("rho",))
-    assert abs(sums.slopes.mean() - 7 / 3) <= 4.5 * sums.slopes.std() / 32**0.5 + 1e-4 < 0.01
+    sums = simulator.run(np.zeros((1, 1, 4)), seeds(np.random.default_rng(0), 1, 32), 4096, wrt=("rho",))
+    assert abs(sums.gradient.mean() - 7 / 3) <= 4.5 * sums.gradient.std() / 32**0.5 + 1e-4 < 0.01
 
 
 @pytest.mark.parametrize(
@@ -279,8 +279,8 @@ def test_the_order_of_the_steps(drift, diffusion, order):
     simulator = Simulator(jn.Problem(1, 1, lambda x: x[0] ** 2, drift=drift, diffusion=diffusion), np.float64)
     words, levels = seeds(np.random.default_rng(0), 1, 16), np.arange(4, 8)
 
-    def run(level, mirror):
-        return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, mirror=mirror).mean.mean()
+    def run(level, antithetic):
+        return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, antithetic=antithetic).mean.mean()
 
     rate = -np.polyfit(levels, np.log2([abs(difference(simulator.scheme, run, level)) for level in levels]), 1)[0]
     assert simulator.scheme.flow.weak_order == order
@@ -291,8 +291,8 @@ def test_levels_of_local_noise_differ_at_first_order():
     problem = jn.Problem(2, 1, lambda x: jnp.sin(x).prod(), diffusion=lambda t, x: 1 + jnp.tanh(x) / 2, correlation=0.5)
     simulator, words, levels = Simulator(problem), seeds(np.random.default_rng(0), 1, 1024), np.arange(3, 7)
 
-    def run(level, mirror):
-        return simulator.run(np.array([[[0.0, 1.0, 0.5]]]), words, 64, level=level, mirror=mirror).mean
+    def run(level, antithetic):
+        return simulator.run(np.array([[[0.0, 1.0, 0.5]]]), words, 64, level=level, antithetic=antithetic).mean
 
     rate = -np.polyfit(levels, np.log2([difference(simulator.scheme, run, level).std() for level in levels]), 1)[0]
     assert abs(rate - 1) < 0.15, rate
@@ -318,8 +318,8 @@ def test_stepped_paths_are_differentiated_only_where_that_is_right(terms, expect
     assert is_pathwise(simulator.scheme, "x") == expected
     if expected:
         points, words = np.array([0.2, 0.3, -0.4]) + 1e-6 * np.eye(3, k=1)[:, None], np.ones((3, 1, 2), np.uint32)
-        sums = simulator.run(points, words, simulator.block, level=2, slopes=("x",))
-        np.testing.assert_allclose(sums.slopes[2].ravel(), (sums.mean[:2] - sums.mean[2]).ravel() / 1e-6, atol=1e-4)
+        sums = simulator.run(points, words, simulator.block, level=2, wrt=("x",))
+        np.testing.assert_allclose(sums.gradient[2].ravel(), (sums.mean[:2] - sums.mean[2]).ravel() / 1e-6, atol=1e-4)
 
 
 def test_a_floor_on_a_coordinate_whose_noise_does_not_vanish_there_is_no_reflection():

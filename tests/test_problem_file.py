@@ -6,7 +6,7 @@ import pytest
 from formulas import MERTON_JUMPS, option, read
 
 import jumpnet as jn
-from jumpnet._files.examples import example_path, titles
+from jumpnet._io.bundled import example_path, titles
 
 BEST_OF = example_path("best_of_10d").read_text()
 

@@ -16,10 +16,11 @@ import pytest
 from formulas import option
 
 import jumpnet as jn
-from jumpnet import _devices, _signals
-from jumpnet._destinations import save_solution
-from jumpnet._files import checkpoint, disk
-from jumpnet._files.examples import example_path
+from jumpnet._app.destinations import save_solution
+from jumpnet._core import lanes, signals
+from jumpnet._io import disk
+from jumpnet._io.bundled import example_path
+from jumpnet._solve import checkpoint
 
 CALL = option(
     "max(x[0] - strike, 0)", tail='[region]\nlaw = "uniform"\nlow = 80\nhigh = 120\n[definitions]\nstrike = 100'
@@ -126,7 +127,7 @@ def test_a_sigterm_whose_exception_was_dropped_still_stops_the_run(solved):
 def test_a_programs_own_handler_stays():
     calls = []
     earlier = signal.signal(signal.SIGTERM, lambda *_: calls.append(1))
-    with _signals.interruptible():
+    with signals.interruptible():
         signal.raise_signal(signal.SIGTERM)
     signal.signal(signal.SIGTERM, earlier)
     assert calls == [1]
@@ -232,4 +233,4 @@ def test_a_solution_keeps_each_part_of_a_table_that_its_problem_reads(saved, tmp
 def test_a_quota_on_the_cores_is_heeded(monkeypatch):
     # The library takes the least of this, the affinity and the container's quota, which a test cannot set.
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    assert _devices.cores.__wrapped__() == 1
+    assert lanes.cores.__wrapped__() == 1

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import jumpnet as jn
-from jumpnet._dependence import Form, dependence
-from jumpnet._devices import precision
+from jumpnet._core.dependence import Form, dependence
+from jumpnet._core.kernels import precision
+from jumpnet._core.programs import trace
 from jumpnet._paths.building import build
 from jumpnet._paths.flows.exponential import ExponentialFlow
 from jumpnet._paths.flows.gaussian import GaussianFlow
@@ -18,7 +19,6 @@ from jumpnet._paths.jumps.process import JumpProcess
 from jumpnet._paths.noise import Noise, sobol
 from jumpnet._paths.schemes.choice import choose_scheme
 from jumpnet._paths.state import UNFORCED, Interval, Setting, State
-from jumpnet._tracing import trace
 
 MATRIX = np.array([[-2.0, 1.0], [0.0, -0.5]])
 

@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import jumpnet as jn
-from jumpnet._signature import differences
+from jumpnet._problem.signature import differences
 
 AT = 0.25, [95, 110]
 

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jumpnet import InputError
-from jumpnet._files.tables.points import read_points
-from jumpnet._files.tables.results import Results
+from jumpnet._io.tables.point_table import read_points
+from jumpnet._io.tables.results import Results
 
 COLUMNS, POINTS = ("t", "x1", "x2"), [[0.5, 100.25, 90], [0, 101, -0.5]]
 

@@ -8,11 +8,11 @@ from scipy import integrate, stats
 
 import jumpnet as jn
 from benchmarks import families, truth
-from jumpnet._devices import Budget
-from jumpnet._errors import OutOfTime
+from jumpnet._core.budget import Budget
+from jumpnet._core.errors import OutOfTime
 from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
-from jumpnet._sampling.series import tail_index
+from jumpnet._sampling.intervals import tail_index
 
 
 def holds(problem, x, exact, tol, parameters=None):

@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ._laws import DoubleExponential, Law, Normal
-from ._problem import Jump, Problem
+from ._problem.equation import Jump, Problem
+from ._problem.laws import DoubleExponential, Law, Normal
 
 
 def _joined(function: Callable[..., Any], *values: Any) -> Any:

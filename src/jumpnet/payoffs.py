@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ._errors import InputError, suggestion
+from ._core.errors import InputError, suggestion
 
 Payoff = Callable[..., Array]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from . import _diagnostics
-from ._solution import Solution
+from ._methods import figures
+from ._methods.certified import CertifiedNetwork
 
 _NETWORK, _REFERENCE = "#1f5fa8", "#d1641e"
 
@@ -18,9 +18,9 @@ def _figure(panels: int = 1) -> tuple[Figure, list]:
     return figure, axes
 
 
-def slices(solution: Solution) -> Figure:
+def slices(solution: CertifiedNetwork) -> Figure:
     """The network along lines through the region, and its distance from Monte Carlo values with 95% intervals."""
-    lines = _diagnostics.slices(solution)
+    lines = figures.slices(solution)
     has_reference = lines[0].reference is not None
     figure = Figure((7.5, 4.6 if has_reference else 3), layout="constrained")
     grid = figure.subplots(
@@ -46,10 +46,10 @@ def slices(solution: Solution) -> Figure:
     return figure
 
 
-def error_by_time(solution: Solution) -> Figure:
+def error_by_time(solution: CertifiedNetwork) -> Figure:
     """The root mean square error in bands of t, with two standard errors. For a semilinear source, the residual."""
     figure, [axis] = _figure()
-    times, low, error, high = _diagnostics.error_by_time(solution)
+    times, low, error, high = figures.error_by_time(solution)
     axis.errorbar(times, error, [error - low, high - error], fmt="o-", ms=4, color=_NETWORK, label="measured")
     if np.isfinite(bound := solution.certificate.absolute_bound):
         axis.axhline(bound, color=_REFERENCE, ls="--", label="bound on the average over all times")
@@ -58,10 +58,10 @@ def error_by_time(solution: Solution) -> Figure:
     return figure
 
 
-def sensitivities(solution: Solution) -> Figure:
+def sensitivities(solution: CertifiedNetwork) -> Figure:
     """How far u moves, in root mean square, when one input moves by its standard deviation in the region."""
     figure, [axis] = _figure()
-    names, sizes = _diagnostics.sensitivities(solution)
+    names, sizes = figures.sensitivities(solution)
     order = np.argsort(-sizes)[:20]
     axis.bar([names[i] for i in order], sizes[order], color=_NETWORK)
     axis.tick_params("x", rotation=45 if len(order) > 8 else 0)
@@ -71,7 +71,7 @@ def sensitivities(solution: Solution) -> Figure:
     return figure
 
 
-def history(solution: Solution) -> Figure:
+def history(solution: CertifiedNetwork) -> Figure:
     """The error that was read after each round, against wall time."""
     figure, [axis] = _figure()
     seconds, error, forecast = np.array(solution.run["history"], float).reshape(-1, 3).T

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._variates import normals
+from .._core.variates import normals
 from .noise import Noise
 
 MAX_LEVEL = 16

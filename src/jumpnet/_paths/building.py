@@ -10,19 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .. import _limits
-from .._arrays import namespace
-from .._errors import InputError, about
-from .._laws import Normal
-from .._problem import Problem
-from .._tracing import Program
-from .._variates import correlate, correlation_root
+from .._core import limits
+from .._core.arrays import namespace
+from .._core.errors import InputError, about
+from .._core.programs import Program
+from .._core.variates import correlate, correlation_root
+from .._problem.equation import Problem
+from .._problem.laws import Normal
 from .compensator import mean_move
 from .jumps.counts import poisson_window
 from .jumps.outcomes import with_rare_outcomes_apart
 from .lattice import find_lattice
-from .model import Model, Term
 from .timeline import find_knots
+from .traced_model import Model, Term
 
 # A problem is built in two precisions, and searched for its timelines once.
 _TIMELINES: weakref.WeakKeyDictionary[Problem, tuple[np.ndarray, np.ndarray]] = weakref.WeakKeyDictionary()
@@ -53,7 +53,7 @@ def _term(
     rates = problem.program(lambda **values: intensity(**values).reshape(-1), dtype)
     expected = _most_expected(problem, problem.program(intensity), knots)
     is_gaussian = isinstance(jump.marks, Normal) and sizes.degree("z") <= 1 and len(shape) < 2
-    limit = _limits.JUMPS if is_gaussian or "z" not in sizes.uses else _limits.VISITED_JUMPS
+    limit = limits.JUMPS if is_gaussian or "z" not in sizes.uses else limits.VISITED_JUMPS
     if expected > limit:
         raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {expected:g}")
     marks = problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype)
@@ -90,7 +90,7 @@ def _own_sizes(
     if program.is_elementwise("z") and (joint := problem.program(size, dtype, (d,))).is_elementwise("z"):
         return joint, (d,)
     length = shape[0] if shape else 1
-    if d * max(d, length) > _limits.ARRAY_SIZE // 100:
+    if d * max(d, length) > limits.ARRAY_SIZE // 100:
         raise InputError("size: on own clocks in this dimension, entry i may use only component i of z")
 
     def diagonal(z: Array, **values: Any) -> Array:

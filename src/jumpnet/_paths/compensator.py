@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from .._devices import kernel, precision
-from .._errors import InputError
-from .._laws import Discrete, DoubleExponential, Exponential, Law, LogNormal
-from .._problem import Problem
-from .._tracing import Program
+from .._core.errors import InputError
+from .._core.kernels import kernel, precision
+from .._core.programs import Program
+from .._problem.equation import Problem
+from .._problem.laws import Discrete, DoubleExponential, Exponential, Law, LogNormal
 
 _NODES = 2**16
 _QUADRATURE_ERROR = 1e-7

@@ -1,22 +1,39 @@
 """Why a path's value is not finite."""
 
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
-from .._tracing import Program
+from .._core.programs import Program
+from .._problem.equation import Problem
 from .jumps.process import MOST_JUMPS
-from .model import Model
-from .state import FORCED
-
-if TYPE_CHECKING:
-    from .simulator import Simulator
+from .state import FORCED, Forcing
+from .traced_model import Model
+from .visits import Visits
 
 # The most modelled work to spend on an explanation.
 _WORK = 1e9
 
 
-def diagnose(simulator: "Simulator", point: np.ndarray, seed: np.ndarray, level: int) -> str:
+class Paths(Protocol):
+    """What a diagnosis needs of the simulator that asks for it."""
+
+    problem: Problem
+    model: Model
+    dtype: Any
+    block: int
+    width: int
+
+    def cost(self, level: int) -> float: ...
+
+    def visit(
+        self, points: np.ndarray, seeds: np.ndarray, paths: int, level: int, until: np.ndarray, forcing: Forcing
+    ) -> Visits: ...
+
+    def evaluate(self, program: Program, points: np.ndarray) -> np.ndarray: ...
+
+
+def diagnose(simulator: Paths, point: np.ndarray, seed: np.ndarray, level: int) -> str:
     """Name the part of the problem that is not finite, from more paths that start at the same point."""
     problem = simulator.problem
     model = simulator.model

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._devices import differing, together
-from .._errors import InputError
-from .._problem import Problem
-from .._region import Domain
-from .._tracing import Program
+from .._core.collectives import differing, together
+from .._core.errors import InputError
+from .._core.programs import Program
+from .._problem.equation import Problem
+from .._problem.region import Domain
 from .building import build
-from .model import Model
+from .traced_model import Model
 
 
 def fingerprint(model: Model, domain: Domain) -> str:

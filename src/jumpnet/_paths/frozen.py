@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._devices import kernel, precision
-from .._variates import correlate, normals, uniform
+from .._core.kernels import kernel, precision
+from .._core.variates import correlate, normals, uniform
 from .bridge import BrownianBridge
 from .jumps.counts import BLOCKS
-from .model import Model, over_paths
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .traced_model import Model, over_paths
 
 BLOCK = 64
 _LEADS, _JUMP_DRAWS = 64, 4

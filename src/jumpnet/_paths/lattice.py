@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._dependence import Form, dependence
-from .._devices import precision
-from .._laws import Constant, Discrete
-from .._problem import Problem
-from .._tracing import Program
+from .._core.dependence import Form, dependence
+from .._core.kernels import precision
+from .._core.programs import Program
+from .._problem.equation import Problem
+from .._problem.laws import Constant, Discrete
 
 # A decimal is short if it has at most this many digits after the leading one of the start or of a jump.
 _DIGITS = 9

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._arrays import pytree
+from .._core.arrays import pytree
 
 SOBOL_DIMENSIONS = 21_201
 # The best dimensions, which go to the first draws of as many lead rows.

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._devices import kernel, power_of_two, precision
-from .._variates import correlate
+from .._core.kernels import kernel, power_of_two, precision
+from .._core.variates import correlate
 from .schemes.stepped import Stepped
 from .state import Coefficients
 

@@ -1,5 +1,6 @@
 """Runs the paths: packs points into calls of one compiled kernel, spreads them, and sums in double precision."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -10,19 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._devices import Budget, Resident, kernel, on_cpu, power_of_two, run_everywhere, run_here, submit, total_lanes
-from .._errors import InputError
-from .._problem import Problem
-from .._tracing import Program
+from .._core.budget import Budget
+from .._core.collectives import run_everywhere, total_lanes
+from .._core.errors import InputError
+from .._core.evaluation import Function
+from .._core.kernels import kernel, on_cpu, power_of_two
+from .._core.lanes import Resident, run_here, submit
+from .._core.programs import Program
+from .._problem.equation import Problem
 from .building import build
 from .diagnosis import diagnose
 from .jumps.counts import BLOCKS
 from .jumps.tilting import Tilt, tilted
 from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, sobol
-from .schemes.base import Scheme
 from .schemes.choice import choose_scheme
+from .schemes.scheme import Scheme
 from .state import UNFORCED, Forcing, Interval, Probe, Setting, State
 from .valuation import position_of, summaries
+from .visits import Visits
 
 # Modelled work: the most for one job, and for each lane between two looks at the clock.
 _JOB = 1e8
@@ -33,7 +39,7 @@ _DRAFT_WORK = 1e7
 
 
 class Sums(NamedTuple):
-    """Over the paths of each replicate. `slopes` has a last axis: x, if asked for, then parameters.
+    """Over the paths of each replicate. `gradient` has a last axis: x, if asked for, then parameters.
 
     `largest` and `magnitude` are the largest and the mean distance of a path's value from a typical one.
     """
@@ -41,29 +47,7 @@ class Sums(NamedTuple):
     mean: np.ndarray
     largest: np.ndarray
     magnitude: np.ndarray
-    slopes: np.ndarray
-
-
-class Visits(NamedTuple):
-    """Where paths are, (n, d, paths), with what they gathered on the way, (n, paths)."""
-
-    position: np.ndarray
-    displacement: np.ndarray
-    log_discount: np.ndarray
-    log_weight: np.ndarray
-
-    @property
-    def is_finite(self) -> np.ndarray:
-        gathered = (self.log_discount < np.inf) & (self.log_weight < np.inf)
-        return gathered & np.isfinite(self.position).all(1)
-
-    def as_points(self, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """As rows (t, x, parameters), with shape (n, paths, .), for visits that came from `starts` at `times`."""
-        _, d, paths = self.position.shape
-        points = np.repeat(starts[:, None], paths, 1)
-        points[..., 0] = times[:, None]
-        points[..., 1 : 1 + d] = self.position.swapaxes(1, 2)
-        return points
+    gradient: np.ndarray
 
 
 class NotFiniteError(InputError):
@@ -85,14 +69,14 @@ def _unpacked(scheme: Scheme, row: Array, level: Array) -> tuple[Setting, Interv
     return Setting(parameters, level), Interval(row[0], row[1:2])
 
 
-@kernel("slopes", "lanes", "rounds")
+@kernel("wrt", "lanes", "rounds")
 def _run(
     scheme: Scheme,
     table: Sobol,
     solution: Any,
     rows: Any,
     counts: Array,
-    slopes: tuple[str, ...],
+    wrt: tuple[str, ...],
     lanes: int,
     rounds: int,
 ) -> Array:
@@ -104,13 +88,13 @@ def _run(
         start, x, seed = (array[row] for array in rows)
         noise = functools.partial(Noise, table, _dimensions(scheme)[0], seed, first + number)
         setting, interval = _unpacked(scheme, start, level)
-        return summaries(scheme, noise, setting._replace(antithetic=antithetic), interval, x, solution, slopes)
+        return summaries(scheme, noise, setting._replace(antithetic=antithetic), interval, x, solution, wrt)
 
     def fill(index: Array, results: Array) -> Array:
         indices = index * lanes + jnp.arange(lanes, dtype=jnp.int32)
         return lax.dynamic_update_index_in_dim(results, jax.vmap(block, axis_name=BLOCKS)(indices), index, 0)
 
-    columns = 3 + sum(scheme.model.dimension if name == "x" else 1 for name in slopes)
+    columns = 3 + sum(scheme.model.dimension if name == "x" else 1 for name in wrt)
     return lax.fori_loop(0, -(-count * blocks // lanes), fill, jnp.zeros((rounds, lanes, rows[1].shape[1], columns)))
 
 
@@ -149,6 +133,7 @@ class Simulator:
     ) -> None:
         self.problem = problem
         self.dtype = dtype
+        self._u: Function | None = None
         self.budget = budget or Budget(math.inf)
         self.model = model = tilted(problem, build(problem, dtype), list(tilts))
         self.scheme = choose_scheme(problem, model)
@@ -163,6 +148,12 @@ class Simulator:
         self.width = max(problem.dimension, model.drivers, self.scheme.width, *sizes)
         middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
+
+    def given(self, u: Function | None) -> "Simulator":
+        """The same paths, with this function as the u that the source sees."""
+        other = copy.copy(self)
+        other._u = u
+        return other
 
     def intensities(self, points: np.ndarray) -> np.ndarray:
         """Each term's total intensity, (terms, points), or 0 where it has none that is valid."""
@@ -230,12 +221,12 @@ class Simulator:
         rounds = 128 if on_cpu() else 4
         return lanes, rounds, lanes * rounds // 4
 
-    def compile_ahead(self, solution: Any) -> None:
+    def compile_ahead(self, solution: Any = None) -> None:
         """Start compiling `run` for single points on a free lane, while the caller does something else."""
         lanes, rounds, capacity = self._shape(1)
         rows = self._rows(np.zeros((0, 1, self.problem.domain.box.shape[1])), np.zeros((0, 2)), capacity, 0)
         counts = np.array([0, 0, 1, 0, 1], np.int32)
-        submit(lambda: _run(*self._resident.here(), solution, rows, counts, (), lanes, rounds), self.dtype)
+        submit(lambda: _run(*self._resident.here(), solution or self._u, rows, counts, (), lanes, rounds), self.dtype)
 
     def run(
         self,
@@ -245,8 +236,8 @@ class Simulator:
         *,
         first: int = 0,
         level: int = 0,
-        mirror: int = 1,
-        slopes: tuple[str, ...] = (),
+        antithetic: int = 1,
+        wrt: tuple[str, ...] = (),
         solution: Any = None,
     ) -> Sums:
         """Paths `first` to `first + paths` of the replicates `seeds`, (n, replicates, 2), at `points`, (n, group, .).
@@ -263,7 +254,7 @@ class Simulator:
         job_blocks = max(lanes, min(lanes * rounds, fair_share, int(_JOB / block_work) // lanes * lanes))
         width = min(blocks, power_of_two(job_blocks))
         height = min(capacity, max(job_blocks // width, 1))
-        columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in slopes)
+        columns = 3 + sum(self.problem.dimension if name == "x" else 1 for name in wrt)
         draft = self._is_draft(_run, max(count * replicates * blocks, lanes) * block_work)
         flat = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
@@ -273,8 +264,8 @@ class Simulator:
             indices = order[row : row + height]
             own = min(width, blocks - block)
             rows = self._rows(points[indices // replicates], flat[indices], capacity, self.problem.horizon)
-            counts = np.array([len(indices), first // self.block + block, own, level, mirror], np.int32)
-            arguments = *self._resident.here(), solution, rows, counts, slopes, lanes, rounds
+            counts = np.array([len(indices), first // self.block + block, own, level, antithetic], np.int32)
+            arguments = *self._resident.here(), solution or self._u, rows, counts, wrt, lanes, rounds
             results = np.asarray(_run(*arguments, draft=draft))
             results = results.reshape(-1, group, columns)[: len(indices) * own].reshape(-1, own, group, columns)
             sums = results.sum(1, np.float64) / blocks

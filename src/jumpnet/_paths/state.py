@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._tracing import Program
-from .model import Model, over_paths
+from .._core.programs import Program
+from .traced_model import Model, over_paths
 
 
 class Forcing(NamedTuple):

@@ -17,11 +17,11 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev
 
-from .. import _limits
-from .._devices import kernel, power_of_two, precision
-from .._errors import Unresolved
-from .._problem import Problem
-from .._tracing import Program, Step
+from .._core import limits
+from .._core.errors import Unresolved
+from .._core.kernels import kernel, power_of_two, precision
+from .._core.programs import Program, Step
+from .._problem.equation import Problem
 
 # A piece is smooth if a polynomial of this degree fits to this share of the coefficient's range in it.
 _DEGREE = 4
@@ -105,8 +105,8 @@ def offsets(knots: Array, t: Array, span: Array) -> Array:
 
 
 def _check_count(pieces: int) -> None:
-    if pieces > _limits.TIME_PIECES:
-        raise Unresolved(f"the coefficients change too often in t: they need over {_limits.TIME_PIECES:,} pieces")
+    if pieces > limits.TIME_PIECES:
+        raise Unresolved(f"the coefficients change too often in t: they need over {limits.TIME_PIECES:,} pieces")
 
 
 def _distinct(times: np.ndarray, horizon: float) -> np.ndarray:

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._tracing import Program
-from .._variates import uniform
-from .model import Model, over_paths
+from .._core.programs import Program
+from .._core.variates import uniform
 from .noise import Noise
-from .schemes.base import Scheme
+from .schemes.scheme import Scheme
 from .state import Interval, Setting, State
 from .timeline import inside, offsets
+from .traced_model import Model, over_paths
 
 # A source that calls a network costs far more than a path, so only this share of the paths evaluates it.
 _THINNING = 8

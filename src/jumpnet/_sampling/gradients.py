@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from .._devices import Clock
+from .._core.budget import Clock
+from .intervals import REPLICATES, Draws, Quantity, Series
 from .pilot import Pilot, pathwise_inputs, slope_columns
-from .series import REPLICATES, Draws, Quantity, Series
-from .values import PointValues, path_ends, reach_of
+from .point_values import PointValues, path_ends, reach_of
 
 # Offsets of a difference quotient, in steps, and its weights at fourth and at second order: centred, and one-sided.
 _OFFSETS = np.array([[-2, -1, 0, 1, 2], [0, 1, 2, 3, 4]])
@@ -48,8 +48,8 @@ class _Quotients:
     def cost(self, level: int) -> float:
         return 5 * self._inner.cost(level)
 
-    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, mirror: int) -> Draws:
-        sums = self._inner.sums((5 * rows[:, None] + np.arange(5)).ravel(), term, first, paths, level, mirror)
+    def draw(self, rows: np.ndarray, term: int, first: int, paths: int, level: int, antithetic: int) -> Draws:
+        sums = self._inner.sums((5 * rows[:, None] + np.arange(5)).ravel(), term, first, paths, level, antithetic)
         mean, largest, magnitude = (array.reshape(-1, 5, REPLICATES) for array in sums[:3])
         return Draws(mean.swapaxes(1, 2) @ self._weights[rows], largest.max(1), magnitude.mean((1, 2)))
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._devices import power_of_two
+from .._core.kernels import power_of_two
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
-from .._paths.schemes.base import Scheme
+from .._paths.schemes.scheme import Scheme
 from .._paths.simulator import Simulator, Sums
-from .bounds import REPLICATES, SquaredError
+from .confidence import REPLICATES, SquaredError
 from .pilot import Pilot
 
 # Points and their weights, whose weighted mean of squares is the norm that is being bounded.
@@ -65,9 +65,9 @@ class Ladder:
         replicates: int,
         paths: int,
         solution: Any = None,
-        slopes: tuple[str, ...] = (),
+        wrt: tuple[str, ...] = (),
     ) -> Sums:
-        simulator, options = self.pilot.simulator, {"solution": solution, "slopes": slopes}
+        simulator, options = self.pilot.simulator, {"solution": solution, "wrt": wrt}
         sums = simulator.run(points, seeds(rng, len(points), replicates), paths, level=self.base, **options)
         for level, share in enumerate(self.shares, self.base + 1):
             # A rung that deserves less than one block runs on a random part of the replicates, weighted up.
@@ -81,7 +81,7 @@ class Ladder:
                 * difference(simulator.scheme, run, level)[:, 0]
             )
             sums.mean[rows, columns] += change[..., 0]
-            sums.slopes[rows, columns] += change[..., 1:]
+            sums.gradient[rows, columns] += change[..., 1:]
         return sums
 
 
@@ -90,8 +90,8 @@ def _runner(simulator: Simulator, points: np.ndarray, words: np.ndarray, paths: 
 
     @functools.cache
     def run(level: int, mirror: int) -> np.ndarray:
-        sums = simulator.run(points, words, paths, level=level, mirror=mirror, **options)
-        return np.concatenate([sums.mean[..., None], sums.slopes], -1)
+        sums = simulator.run(points, words, paths, level=level, antithetic=mirror, **options)
+        return np.concatenate([sums.mean[..., None], sums.gradient], -1)
 
     return run
 

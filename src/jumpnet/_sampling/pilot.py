@@ -9,7 +9,7 @@ from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.simulator import NotFiniteError, Simulator
 from .._paths.valuation import is_pathwise
-from .._problem import Problem
+from .._problem.equation import Problem
 from .resolution import coarsest_level
 from .tails import Missed, probe_tails
 from .tolerance import Tolerance
@@ -173,18 +173,18 @@ def pathwise_inputs(
     count = max(int(2e8 / (_REPLICATES * paths * groups.shape[1] * simulator.cost(pilot.level, groups.shape[1]))), 4)
     groups, lengths = groups[:count], np.broadcast_to(lengths, groups[..., 1:].shape)[:count]
     words, columns, valid = seeds(rng, len(groups), _REPLICATES), slope_columns(simulator.problem, names), []
-    base = simulator.run(groups, words, paths, level=pilot.level, slopes=names, solution=solution)
+    base = simulator.run(groups, words, paths, level=pilot.level, wrt=names, solution=solution)
     for name in names:
         step, own = np.zeros_like(groups), slope_columns(simulator.problem, (name,))
         inward = np.sign(simulator.problem.domain.box[:, own[-1]].mean() - groups[..., own]) if name != "x" else None
         signs = rng.choice([-1.0, 1.0], d) if inward is None else inward
         step[..., own] = 0.02 * signs * lengths[..., own - 1]
         try:
-            moved = simulator.run(groups + step, words, paths, level=pilot.level, slopes=names, solution=solution)
+            moved = simulator.run(groups + step, words, paths, level=pilot.level, wrt=names, solution=solution)
         except NotFiniteError:
             continue
         change = moved.mean - base.mean
-        predicted = ((moved.slopes + base.slopes) / 2 * step[:, None][..., columns]).sum(-1)
+        predicted = ((moved.gradient + base.gradient) / 2 * step[:, None][..., columns]).sum(-1)
         mismatch = predicted - change
         certain = np.maximum(np.abs(mismatch.mean(1)) - 3 * mismatch.std(1, ddof=1) / _REPLICATES**0.5, 0)
         if max(rms(certain) / 0.005, rms(mismatch) / 0.3) <= rms(change) + 200 * pilot.rounding:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import Unresolved
+from .._core.errors import Unresolved
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.rates import step_rates
 from .._paths.schemes.stepped import Stepped
-from .._paths.simulator import Simulator, Visits
+from .._paths.simulator import Simulator
 from .._paths.state import FORCED
+from .._paths.visits import Visits
 
 # Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
 VISIT_PATHS = 16

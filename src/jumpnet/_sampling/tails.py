@@ -13,15 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .. import _limits
-from .._devices import kernel, precision
-from .._errors import InputError, Unresolved
+from .._core import limits
+from .._core.errors import InputError, Unresolved
+from .._core.kernels import kernel, precision
+from .._core.variates import far_normal
 from .._paths.jumps.tilting import Tilt, can_tilt
-from .._paths.model import Term, over_paths
 from .._paths.noise import seeds
-from .._paths.simulator import Simulator, Visits
+from .._paths.simulator import Simulator
 from .._paths.state import FORCED, Probe
-from .._variates import far_normal
+from .._paths.traced_model import Term, over_paths
+from .._paths.visits import Visits
 from .resolution import VISIT_PATHS
 
 # Intervals are never narrower than this many of the largest distance from a typical value, over the paths' number.
@@ -117,7 +118,7 @@ class Tails:
             squares = tail.beyond(2)
             far = tail.at(chance / 10, squares)
             is_heavy = far >= min(squares[0], 1e300) / 2 and far > _PATHS_WORTH_SAVING * (allowed / 3) ** 2
-            if is_heavy and far > 1e-290 and tail.draws <= _limits.VISITED_JUMPS * term.clocks:
+            if is_heavy and far > 1e-290 and tail.draws <= limits.VISITED_JUMPS * term.clocks:
                 is_enough = (tail.beyond() <= allowed / 1000) & (tail.chances < chance / 100)
                 least = max(tail.chances[is_enough.argmax() if is_enough.any() else -1], _LEAST_TILTED)
                 earlier = tilts.get((tail.place, tail.side), Tilt(tail.place, tail.side, chance, least))

@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from .._errors import InputError
+from .._core.errors import InputError
 
 
 def check_positive(name: str, value: Any) -> None:

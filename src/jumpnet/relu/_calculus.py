@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._errors import InputError
+from .._core.errors import InputError
 from ._circuit import Circuit, Signal
 from ._formulas import gated, largest
 from ._network import Network

@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from scipy import sparse, special
 
-from .._errors import InputError
-from .._tracing import REARRANGING, SMOOTH, Program, Step, trace
+from .._core.errors import InputError
+from .._core.programs import REARRANGING, SMOOTH, Program, Step, trace
 from . import _formulas as formulas
 from ._circuit import Circuit, Signal, concatenate, summing
 from ._network import Network

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from .._arrays import is_traced, namespace
-from .._errors import InputError
+from .._core.arrays import is_traced, namespace
+from .._core.errors import InputError
 
 
 @jax.tree_util.register_static

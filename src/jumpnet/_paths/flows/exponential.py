@@ -15,10 +15,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._arrays import STATIC, pytree
-from ..._variates import correlate
+from ..._core.arrays import STATIC, pytree
+from ..._core.variates import correlate
 from ..state import Coefficients, State
-from .base import Flow
+from .flow import Flow
 
 
 class Linearised(NamedTuple):

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._arrays import STATIC, pytree
-from ..._variates import correlate, root
+from ..._core.arrays import STATIC, pytree
+from ..._core.variates import correlate, root
 from ..jumps.counts import largest
 from ..state import Coefficients, State
-from .base import Flow
+from .flow import Flow
 
 # With the norm of M h at most this, so many terms leave an error near 1e-14.
 _SHORT = 1 / 16

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import erfc
 
-from ..._arrays import pytree
-from ..._variates import correlate, root
+from ..._core.arrays import pytree
+from ..._core.variates import correlate, root
 from ..state import Coefficients
 from .exponential import ExponentialFlow, Linearised
 

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._variates import uniform
-from ..model import Term
+from ..._core.variates import uniform
 from ..noise import Noise
 from ..state import Setting, State
+from ..traced_model import Term
 from .counts import log_ratio
 from .process import JUMP_DRAWS, JumpProcess, Walk
 

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 from scipy import special
 
-from ..._variates import uniform
+from ..._core.variates import uniform
 
 # The axis over which a kernel maps blocks of paths. Loops reduce their trip counts over it, to stay scalar.
 BLOCKS = "blocks"

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._variates import correlate, normal, root, uniform
+from ..._core.variates import correlate, normal, root, uniform
 from ..bridge import normal_stream, split_normal
-from ..model import Term
 from ..noise import Noise
 from ..state import Setting, State
+from ..traced_model import Term
 from .clocks import MarkovClock, MergedClock, Rates, by_path
 from .counts import anywhere, largest
 from .process import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk

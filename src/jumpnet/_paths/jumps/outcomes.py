@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import _limits
-from ..._laws import Discrete
-from ..._problem import Jump, Problem
+from ..._core import limits
+from ..._problem.equation import Jump, Problem
+from ..._problem.laws import Discrete
 
 # Outcomes whose weights lie within this factor of each other stay together.
 _BAND = 1000
@@ -18,7 +18,7 @@ def with_rare_outcomes_apart(problem: Problem) -> tuple[Problem, list[int]]:
     """The same equation, and for each of its terms the index of the term that it came from."""
     parts = [_parts(problem, index) for index in range(len(problem.jumps))]
     origins = [index for index, jumps in enumerate(parts) for _ in jumps]
-    if len(origins) == len(parts) or len(origins) > _limits.JUMP_TERMS:
+    if len(origins) == len(parts) or len(origins) > limits.JUMP_TERMS:
         return problem, list(range(len(parts)))
     return replace(problem, jumps=[jump for jumps in parts for jump in jumps]), origins
 

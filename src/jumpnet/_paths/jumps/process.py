@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ... import _limits
-from ..flows.base import Flow
-from ..model import Term
+from ..._core import limits
+from ..flows.flow import Flow
 from ..noise import Noise
 from ..state import Coefficients, Setting, State
+from ..traced_model import Term
 
 # How many of a path's jumps draw from the Sobol net.
 JUMP_DRAWS = 6
 # A path with more jumps than this is an error, and never a capped count. Its log weight becomes infinite.
-MOST_JUMPS = 2 * _limits.VISITED_JUMPS
+MOST_JUMPS = 2 * limits.VISITED_JUMPS
 
 
 class Cell(NamedTuple):

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._variates import uniform
-from ..model import Term, over_paths
+from ..._core.variates import uniform
 from ..noise import Noise
 from ..state import Setting, State
+from ..traced_model import Term, over_paths
 from .counts import largest, log_ratio, poisson
 
 

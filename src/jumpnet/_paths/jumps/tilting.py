@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._arrays import STATIC, pytree
-from ..._laws import Tails
-from ..._problem import Problem
-from ..._variates import uniform
-from ..model import Model, Term
+from ..._core.arrays import STATIC, pytree
+from ..._core.variates import uniform
+from ..._problem.equation import Problem
+from ..._problem.laws import Tails
+from ..traced_model import Model, Term
 
 
 class Tilt(NamedTuple):

@@ -4,21 +4,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._dependence import Dependence, Form, dependence
-from ..._devices import precision
-from ..._problem import Problem
-from ..._tracing import Program
-from ..flows.base import Flow, Slopes
+from ..._core.dependence import Dependence, Form, dependence
+from ..._core.kernels import precision
+from ..._core.programs import Program
+from ..._problem.equation import Problem
 from ..flows.exponential import ExponentialFlow
+from ..flows.flow import Flow, Slopes
 from ..flows.gaussian import GaussianFlow
 from ..flows.square_root import SquareRootFlow
 from ..jumps.clocks import MarkovClock
 from ..jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks, HazardClock
 from ..jumps.process import JumpProcess
 from ..jumps.summed import DecayingJumps, SummedJumps
-from ..model import Model, Term
-from .base import Scheme
+from ..traced_model import Model, Term
 from .levy import Levy
+from .scheme import Scheme
 from .stepped import Stepped
 from .term_structure import TermStructure
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
-from ..._arrays import pytree
-from ..._variates import correlate, correlated_normals, normals, root
+from ..._core.arrays import pytree
+from ..._core.variates import correlate, correlated_normals, normals, root
 from ..jumps.summed import SummedJumps, mark_draws
-from ..model import Model, over_paths
 from ..noise import Noise
 from ..state import Interval, Setting, State
-from .base import Advance, Scheme
+from ..traced_model import Model, over_paths
+from .scheme import Advance, Scheme
 
 
 @pytree

@@ -17,17 +17,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._arrays import STATIC, pytree
-from ..._variates import uniform
+from ..._core.arrays import STATIC, pytree
+from ..._core.variates import uniform
 from ..bridge import BRIDGE_DRAWS, MAX_LEVEL, BrownianBridge, normal_stream, split_normal
-from ..flows.base import Flow
+from ..flows.flow import Flow
 from ..jumps.counts import anywhere, busiest
 from ..jumps.process import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
 from ..jumps.summed import SummedJumps, mark_draws
 from ..noise import Noise
 from ..state import Coefficients, Interval, Setting, State
 from ..timeline import inside
-from .base import Advance, Scheme
+from .scheme import Advance, Scheme
 
 # No segment is longer than the time in which this many jumps are expected. Otherwise the few long waits would
 # decide how many cells every segment needs.

@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._arrays import pytree
-from ..._tracing import constant
-from ..._variates import root, uniform
-from ..model import Model, over_paths
+from ..._core.arrays import pytree
+from ..._core.programs import constant
+from ..._core.variates import root, uniform
 from ..noise import Noise
 from ..state import Interval, Setting, State
 from ..timeline import inside, offsets
-from .base import Advance
+from ..traced_model import Model, over_paths
 from .levy import Levy
+from .scheme import Advance
 
 # Nodes at level 0, in all and at least in each piece. They come in mirrored pairs, which are exact for a line.
 _NODES = 64

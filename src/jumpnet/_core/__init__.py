@@ -1,0 +1,1 @@
+"""What everything else stands on: errors, arrays, traced programs, devices and the clock."""

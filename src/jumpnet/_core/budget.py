@@ -1,0 +1,56 @@
+"""Wall time, and the modelled work that plans are made from.
+
+A unit of *work* is about a nanosecond of one core. Plans count work, never seconds, so that a seed fixes the result.
+"""
+
+import time
+
+from .collectives import agreed, capacity
+from .errors import OutOfTime
+
+# Once a budget is spent, the work in hand may go on for this many modelled seconds, and this share of the budget.
+_GRACE_SECONDS = 3
+_GRACE_SHARE = 0.05
+
+
+def work_in(seconds: float) -> float:
+    """What the whole run can do in this time, by the model."""
+    return seconds * 1e9 * capacity()
+
+
+class Clock:
+    """A wall-time budget, read alike by every process."""
+
+    def __init__(self, budget: float, started: float | None = None) -> None:
+        self.budget = budget
+        self._started = time.perf_counter() if started is None else started
+
+    def own_elapsed(self) -> float:
+        """By this process alone, so no decision may rest on it."""
+        return time.perf_counter() - self._started
+
+    def elapsed(self) -> float:
+        return agreed(self.own_elapsed())
+
+    def left(self) -> float:
+        return self.budget - self.elapsed()
+
+
+class Budget(Clock):
+    """The clock of a whole call. Planners aim to end within it; this stops the work if they fail to.
+
+    The grace is counted in modelled work, so that slow compiling alone never costs a result.
+    """
+
+    def __init__(self, budget: float) -> None:
+        # Processes start at different moments, and must plan with the same time.
+        super().__init__(-agreed(-budget))
+        self._overdraft = 0.0
+
+    def charge(self, work: float) -> None:
+        """Call it before each piece of work, in every process."""
+        speed = work_in(1)
+        late = work - max(self.left(), 0) * speed
+        self._overdraft += max(late, 0)
+        if self._overdraft > (_GRACE_SECONDS + _GRACE_SHARE * self.budget) * speed:
+            raise OutOfTime("the budget ran out")

@@ -1,0 +1,95 @@
+"""One self-contained HTML page about a solution."""
+
+import base64
+import io
+import math
+from html import escape
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from .. import plots
+from .._methods.certified import CertifiedNetwork
+from .disk import check_suffix, check_writable, replacing
+
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title><style>
+body {{ font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 52rem; margin: 2rem auto;
+  padding: 0 1rem }}
+h1 {{ font-size: 1.5rem; overflow-wrap: anywhere }} h2 {{ margin-top: 2.2rem; font-size: 1.15rem }}
+img {{ width: 100% }}
+pre {{ background: #f4f6f8; padding: 1rem; white-space: pre-wrap; overflow-wrap: anywhere; font-size: .85rem }}
+th {{ text-align: left; padding-right: 1.5rem; font-weight: 500; color: #566;
+  vertical-align: top; white-space: nowrap }}
+.met, .missed {{ padding: .7rem 1rem; border-left: 4px solid #2a8548; background: #eef8f1 }}
+.missed {{ border-color: #c0392b; background: #fdf0ee }} .equation {{ font-family: serif; text-align: center }}
+</style></head><body><h1>{title}</h1>
+{body}
+</body></html>
+"""
+_EQUATION = """<p class="equation">u<sub>t</sub> + μ · ∇u + ½ tr(σCσ<sup>T</sup> ∇<sup>2</sup>u) − r u + b
++ Σ λ E[u(t, x + c) − u − c · ∇u] = 0, &ensp; u(T, x) = g(x)</p>"""  # noqa: RUF001
+
+
+def _picture(title: str, caption: str, figure: Figure) -> str:
+    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    source = base64.b64encode(image.getvalue()).decode()
+    return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" src="data:image/svg+xml;base64,{source}">'
+
+
+def _verdict(solution: CertifiedNetwork) -> str:
+    certificate = solution.certificate
+    words = (
+        f"<b>The tolerance, {escape(str(certificate.tolerance))}, was {'met' if certificate.met else 'not met'}.</b> "
+    )
+    if math.isfinite(certificate.relative_bound):
+        words += (
+            f"With {certificate.confidence:.0%} confidence, the network's root mean square error over the region is at "
+            f"most {certificate.absolute_bound:.2g}, which is {100 * certificate.relative_bound:.2g}% of the "
+            f"typical size of u. The best estimate is {100 * certificate.relative_error:.2g}%."
+        )
+    else:
+        words += "The relative error could not be bounded."
+    notes = "".join(f"<li>{escape(note[:1].upper() + note[1:])}.</li>" for note in certificate.notes)
+    return (
+        f'<p class="{"met" if certificate.met else "missed"}">{words}</p><ul><li>The bound is on an average. A single '
+        "point can be worse, most often near the horizon or at the region's edge.</li><li>It is statistical, not a "
+        f"proof, and says nothing outside the region.</li>{notes}</ul>"
+    )
+
+
+def write_report(solution: CertifiedNetwork, path: str | Path) -> None:
+    check_suffix(path, "a report", ".html", ".htm")
+    check_writable(path)
+    certificate, run, file = solution.certificate, solution.run, solution.problem_file
+    facts = {
+        "Region": solution.domain.describe(),
+        "Network": f"{solution.size:,} weights: {solution.network.describe()}",
+        "Run": f"method {run['method']}, seed {run['seed']}, {run['seconds']:.1f} s",
+        "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each on average",
+    }
+    if certificate.gradient_error is not None:
+        facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e} over short steps; not a bound"
+    rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items())
+    parts = [_verdict(solution), f"<table>{rows}</table>", "<h2>The equation</h2>", _EQUATION]
+    if file:
+        settings = "".join(f"\n# set: {name} = {value}" for name, value in file.overrides.items())
+        parts.append(f"<pre>{escape(file.text.strip() + settings)}</pre>")
+    else:
+        parts.append("<p>Its coefficients were given as Python functions.</p>")
+    caption = "Lines through one typical point of the region. Bars, where Monte Carlo applies, are 95% intervals."
+    parts.append(_picture("Slices", caption, plots.slices(solution)))
+    if solution.has_problem:
+        parts.append(
+            _picture("Error by time", "Measured afresh, with two standard errors.", plots.error_by_time(solution))
+        )
+    caption = "How far u moves when one input moves by its standard deviation in the region."
+    parts.append(_picture("Sensitivities", caption, plots.sensitivities(solution)))
+    parts.append(
+        _picture("The course of the run", "Each round ends with a reading of the error.", plots.history(solution))
+    )
+    title = file.text.splitlines()[0].lstrip("# ")[:200] if file and file.text.startswith("#") else "A jumpnet solution"
+    with replacing(path) as page:
+        page.write(_PAGE.format(title=escape(title), body="\n".join(parts)).encode())

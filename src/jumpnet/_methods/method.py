@@ -1,0 +1,7 @@
+"""What `solve` needs of a method."""
+
+from typing import Protocol
+
+
+class Method(Protocol):
+    pass

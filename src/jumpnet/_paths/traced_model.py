@@ -1,0 +1,165 @@
+"""A problem in the form that kernels take: a pytree of traced programs, in one precision.
+
+The state moves by a *displacement* y: x + y for additive coordinates and x exp(y) for geometric ones. In y both
+kinds are additive, so one set of formulas serves both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.arrays import STATIC, pytree
+from .._core.programs import Program
+from .lattice import Lattice, snapped
+from .noise import Noise
+
+
+def over_paths(program: Program, parameters: dict[str, Array], **arguments: Array) -> Array:
+    """Evaluate for each path. Arguments have paths on their last axis, except that t may be one number."""
+    varying = {name: value for name, value in arguments.items() if jnp.ndim(value)}
+    return program.over_columns(varying, parameters | arguments)
+
+
+class Mark(NamedTuple):
+    """`value` has shape (*mark_shape, paths). A mark from a tilted law has a log weight for each of its clocks."""
+
+    value: Array
+    log_weight: Array | None = None
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A jump term of the problem, or a part of one. On own clocks, `size` takes one mark for each coordinate."""
+
+    intensity: Program
+    size: Program
+    marks: Program
+    # Its place among the problem's jumps.
+    index: int = field(metadata=STATIC)
+    clocks: int = field(metadata=STATIC)
+    mark_shape: tuple[int, ...] = field(metadata=STATIC)
+    # A sum of sizes is the size of one suitably scaled normal mark.
+    is_gaussian: bool = field(metadata=STATIC)
+    # The compensator has no closed form, so each time step estimates it from a spare mark.
+    needs_spare: bool = field(metadata=STATIC)
+    # How many counts the Poisson table must span.
+    window: int = field(metadata=STATIC)
+    # Its marks are a far tail of the law, drawn with weights.
+    is_tilted: bool = field(default=False, metadata=STATIC)
+
+    @property
+    def has_closed_sum(self) -> bool:
+        """Whether its jumps can be added up without visiting each."""
+        return self.is_gaussian or "z" not in self.size.uses
+
+    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Any], Mark]:
+        """A function from a jump's number to its mark."""
+        law = self.marks(**parameters)
+        if len(self.mark_shape) == 2:
+            whole = noise.stream(self.clocks * (law.dimension + 1), draws, lead=False)
+
+            def for_each_clock(number: Any) -> Mark:
+                bits = whole(number)[1].reshape(self.clocks, -1, noise.paths)
+                return Mark(jax.vmap(lambda bits: law.sample(bits[0], bits[1:]))(bits))
+
+            return for_each_clock
+        stream = noise.stream(max(self.clocks, law.dimension), draws, lead=self.clocks == 1)
+
+        def mark(number: Any) -> Mark:
+            lead, bulk = stream(number)
+            value = law.sample(lead if self.clocks == 1 else None, bulk).reshape(*self.mark_shape, noise.paths)
+            return Mark(value, law.log_weight(bulk) if self.is_tilted else None)
+
+        return mark
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`drift` is that of the displacement between jumps. `diffusion` is a diagonal or, with C folded in, a matrix.
+
+    `knots` and `source_knots` are the timelines of the dynamics and of the source. `lattice` describes the coordinates
+    that land on exact values, where something compares them; only double precision has it.
+    """
+
+    drift: Program
+    diffusion: Program
+    correlation: Program
+    terms: tuple[Term, ...]
+    terminal: Program
+    source: Program | None
+    discount: Program
+    geometric: Any
+    floors: Any
+    knots: Any
+    source_knots: Any
+    lattice: Lattice | None
+    kinds: frozenset[bool] = field(metadata=STATIC)
+    parameters: tuple[str, ...] = field(metadata=STATIC)
+
+    @property
+    def dimension(self) -> int:
+        return self.drift.shape[0]
+
+    @property
+    def drivers(self) -> int:
+        return self.diffusion.shape[-1]
+
+    @property
+    def payoffs(self) -> list[Program]:
+        return [self.terminal, self.source] if self.source else [self.terminal]
+
+    @property
+    def jump_programs(self) -> list[Program]:
+        return [program for term in self.terms for program in (term.intensity, term.size, term.marks)]
+
+    @property
+    def dynamics(self) -> list[Program]:
+        """Everything that is read along a path."""
+        return [self.drift, self.diffusion, self.discount, *self.jump_programs]
+
+    @property
+    def spare_terms(self) -> list[Term]:
+        return [term for term in self.terms if term.needs_spare]
+
+    @property
+    def pieces(self) -> int:
+        return len(np.unique(self.knots)) - 1
+
+    @property
+    def is_uncorrelated(self) -> bool:
+        return len(self.diffusion.shape) == 1 and not self.correlation.code.shapes
+
+    def growth(self, y: Array) -> Array:
+        """What `position` needs of a displacement. It is the costly part, and points may share it."""
+        if self.kinds == {False}:
+            return y
+        return jnp.exp(y) if self.kinds == {True} else self._by_kind(jnp.exp(self._by_kind(y, 0 * y)), y)
+
+    def position(self, x: Array, growth: Array) -> Array:
+        """The state as coefficients see it, of shape (d, paths), from a start x of shape (d, 1) or (d, paths)."""
+        state = self._by_kind(x * growth, x + growth)
+        if self.lattice is not None:
+            state = snapped(state, x, self.lattice.units[:, None], self.geometric[:, None])
+        return state if self.floors is None else jnp.maximum(state, self.floors[:, None])
+
+    def relative_move(self, size: Array) -> Array:
+        """The c of the equation, per unit of x for geometric coordinates."""
+        return self._by_kind(jnp.expm1(size), size)
+
+    def _by_kind(self, geometric: Array, additive: Array) -> Array:
+        if len(self.kinds) == 1:
+            return geometric if True in self.kinds else additive
+        return jnp.where(self.geometric[:, None], geometric, additive)
+
+    def shock(self, diffusion: Array, increments: Array) -> Array:
+        """sigma dW, from `over_paths(self.diffusion)` and correlated increments."""
+        if diffusion.ndim == 2:
+            return diffusion * increments
+        return diffusion[..., 0] @ increments if diffusion.shape[-1] == 1 else (diffusion * increments).sum(1)

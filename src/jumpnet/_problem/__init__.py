@@ -1,0 +1,1 @@
+"""The mathematics as immutable data: the equation, its laws and its region."""
