@@ -195,8 +195,18 @@ def test_plain_numbers_raise_no_doubt(read, text, place):
         ("id,2024\na,100\nb,250\n", "header = true"),
         ("0,1\n0.5,0.25\n", "header = true"),
         (",100,110\n90,110,100\n95,105,99\n", "header = true"),
-        ("claim\n1200 euros\n200\n", "header = true"),
-        ("claim\nabout 12.5\n200\n", "header = true"),
+        ("claim\n1200 euros\n200\n", "header = 2"),
+        ("claim\nabout 12.5\n200\n", "header = 2"),
+        ("id,amount\na,offen\nb,250\n", "line 2 .*header = 2"),
+        ("amount\nn.a.\n250\n", "'n.a.' is not"),
+        ("Motor claims,\nid,2024\na,3500\nb,800\n", "header = 2"),
+        ("Motor claims\n\n2024\n3500\n800\n", "header = 3"),
+        ("Motor,100\nMotor,250\nMotor Total,350\nFire,20\n", "'Motor Total' in .* may be a total"),
+        ("a,12\nb,25\nc,40\nMittel,26\n", "row 4, the sum or the mean"),
+        ("a,100\nb,250\nc,410\nSumme,760\nAnzahl,3\n", "row 4, the sum or the mean"),
+        ("a,100\nb,250\nc,410\nMean,253.33\nStd,155.03\n", "'Mean' in .* may be a total"),
+        ("claim,amount\n10231,100\n10007,250\n", r'columns = \["amount"\]'),
+        ("vol\n20,5%\n30,2%\n", "decimal commas"),
         ("year,amount\n2021,100\n2021,250\n2019,70\n", r'columns = \["amount"\]'),
         ("amount,year\n100,2021\n250,2020\n", r'columns = \["amount"\]'),
         ("1,100.5\n2,250\n3,70\n", r"columns = \[2\]"),
@@ -204,7 +214,7 @@ def test_plain_numbers_raise_no_doubt(read, text, place):
         ("fire,flood,Total\n1.5,2,3.5\n2,2,4\n", r'columns = \["fire", "flood"\]'),
         ("id,amount\na,1\nSubtotal,1\nb,5\n", "'Subtotal' in .* may be a total"),
         ("id,amount\na,\nb,200\n", r"row 1 \(line 2\), column 2: is empty"),
-        ("a,2024-01-05,\nb,2024-01-06,200\n", "header = true"),
+        ("a,2024-01-05,\nb,2024-01-06,200\n", "line 1 .*header = true"),
         ("n/a,0.25,0.5\n0.25,1,0\n0.5,0,1\n", "'n/a' is not"),
         (",0.25,0.5\n0.25,1,0\n0.5,0,1\n", "header = true"),
         ("1,0.2\n0.2,\n", r"row 2 \(line 2\), column 2: is empty"),
@@ -239,6 +249,37 @@ def test_marks_between_thousands_are_read_where_they_can_be_nothing_else(read, t
     assert read(text, place="outcomes") == [[1200.5], [2e6], [7.25]]
 
 
+@pytest.mark.parametrize(
+    "rest", ["Summe,760\nMittel,253.33", ",760\nSource: the claims system,", "Subtotal,760\nd,20\nTotal,780"]
+)
+def test_a_second_total_is_found_behind_the_one_that_is_left_out(read, rest):
+    with pytest.raises(jn.InputError, match="may be a total too"):
+        read(f"no,amount\n1,100\n2,250\n3,410\n{rest}\n", 'total = true, columns = ["amount"]', "outcomes")
+
+
+def test_a_true_total_shows_that_the_other_rows_are_data(read):
+    assert read("Fire,100\nFlood,200\nTotal loss,300\nTotal,600\n", "total = true", "outcomes") == [[100], [200], [300]]
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "numbers"),
+    [
+        ("t,rate\n.5,.02\n1,.03\n2,.04\n", "", [[0.5, 0.02], [1, 0.03], [2, 0.04]]),
+        (",B,A\nspot,100,50\nvol,.3,.2\n", "", [[50, 100], [0.2, 0.3]]),
+        ("K,3M,1Y\n90,.22,.2\n100,.23,.21\n", "", [[0.22, 0.2], [0.23, 0.21]]),
+        ("K,3M,1Y\n90,.22,.2\n100,.23,.21\n", 'axis = "columns"', [[0.25], [1]]),
+        ("code,vol\n7203,.3\n6758,.2\n", 'rows = ["6758", "7203"]', [[0.2], [0.3]]),
+        ("ticker,7203,6758\n7203,4,1\n6758,1,9\n", 'columns = ["6758", "7203"]', [[9, 1], [1, 4]]),
+    ],
+)
+def test_an_axis_that_only_happens_to_have_the_problems_dimension(read, text, keys, numbers):
+    assert read(text, keys, head='dimension = 2\nnames = ["A", "B"]') == numbers
+
+
+def test_a_coordinate_may_have_the_name_of_a_missing_value(read):
+    assert read("NA,INF\n.1,.2\n", head='dimension = 2\nnames = ["INF", "NA"]') == [[0.2, 0.1]]
+
+
 def test_a_year_can_be_said_to_be_a_claim(read):
     assert read("2024\n100\n250\n", "header = false", "outcomes") == [[2024], [100], [250]]
 
@@ -251,6 +292,10 @@ BLOOMBERG = "B US Equity,0.3\nA US Equity,0.2\nC US Equity,0.4\n"
     [
         (BLOOMBERG, NAMES, "rows"),
         ("vol,ticker\n0.3,B US\n0.2,A US\n0.4,C US\n", NAMES, "rows"),
+        ("name,vol\nB,.3\nA,.2\nA,.1\n", NAMES, "rows"),
+        ("name,vol\nB,.3\nA,.2\n,.1\n", NAMES, "rows"),
+        ("name,vol\nB,.3\nA,.2\nC,.1\nPortfolio,.14\n", NAMES, "rows"),
+        ("Apple,Boeing,Cisco\n.1,.2,.4\n.3,.2,.1\n", NAMES, "columns"),
         ("x2,x1,x4\n0.3,0.2,0.4\n", "dimension = 3", "columns"),
         (",A,Q,C\nA,1,0,0\nQ,0,1,0\nC,0,0,1\n", NAMES, "columns"),
     ],
@@ -307,6 +352,8 @@ def test_a_sheet_of_notes_is_skipped_and_several_of_numbers_need_a_choice(read):
 def test_a_formula_that_was_never_run_is_no_empty_row(read):
     with pytest.raises(jn.InputError, match=r"row 2 .*'=A2\*2' is a formula"):
         read([["claim"], [100], ["=A2*2"], [300]], name="claims.xlsx")
+    with pytest.raises(jn.InputError, match="several sheets"):
+        read({"Claims": [["amount"], ["=100*1.1"]], "Notes": [["Inflation", 1.1]]}, name="claims.xlsx")
 
 
 @pytest.mark.parametrize(

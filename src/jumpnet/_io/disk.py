@@ -62,9 +62,18 @@ def check_writable(path: str | Path) -> None:
             raise InputError(f"cannot write {path}: it is not a regular file")
         if path.exists() and not os.access(path, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only")
+        if path.exists() and any(_is_open_as(path, descriptor) for descriptor in (1, 2)):
+            raise InputError(f"cannot write {path}: this process prints to it")
         probe = _beside(path.resolve())
         probe.touch()
         probe.unlink()
+
+
+def _is_open_as(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except OSError:
+        return False
 
 
 @contextlib.contextmanager

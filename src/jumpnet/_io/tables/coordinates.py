@@ -1,6 +1,7 @@
 """Choosing rows and columns by their labels, and matching them to a problem's coordinates."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ..._core.errors import InputError, suggestion
+
+# A label that shows an axis of times or strikes. Tickers of four digits or more are not among them.
+_AXIS = r"(?i)^(t|time|tenor|maturity|\d{1,3}([.,]\d+)?\s?[%dwmy]?|\d+[-/.]\d+[-/.]\d+.*)$"
 
 
 def folded(labels: Sequence[str]) -> list[str]:
@@ -36,6 +40,10 @@ class Axis:
         """The labels at the places, or none if any is missing."""
         names = [self.labels[place] for place in self.places] if self.labels else []
         return names if all(names) else []
+
+    @property
+    def is_moved(self) -> bool:
+        return list(self.places) != sorted(self.places)
 
     def labelled(self, names: Sequence[str]) -> "Axis":
         by_place = dict(zip(self.places, names, strict=False))
@@ -80,16 +88,29 @@ class Coordinates:
     def overlap(self, labels: Sequence[str]) -> bool:
         return not set(folded(labels)).isdisjoint(folded(self.names))
 
-    def check_by_position(self, path: Path, axis: Axis) -> None:
-        """Refuse labels that may stand for the coordinates in another order."""
-        labels = axis.names
-        if len(labels) != len(self.names) or len(labels) < 2:
-            return
-        if self.are_named or self.overlap(labels):
+    def check_by_position(self, path: Path, axis: Axis, may_be_coordinates: bool) -> None:
+        """Refuse labels that may stand for the coordinates in another order.
+
+        Beside an axis of coordinates, labels that mention none are those of factors or quantities.
+        """
+        names = folded(self.names)
+        labels = [axis.labels[place] for place in axis.places] if axis.labels else []
+        if len(labels) == len(names) > 1:
+            mentions = self.overlap(re.findall(r"\w+", " ".join(labels)))
+            is_axis = any(re.match(_AXIS, label) for label in labels) and not mentions
+            is_doubtful = mentions or (self.are_named and may_be_coordinates and all(labels) and not is_axis)
+        else:
+            # Other columns may stand beside the coordinates', as long as those need no reordering.
+            places = {name: place for place, name in enumerate(names)}
+            present = [places[label] for label in folded(labels) if label in places]
+            is_doubtful = present != sorted(present)
+        if is_doubtful:
             raise InputError(
                 f"the labels {listed(labels)} in {path} are not the coordinates {listed(self.names)}; "
-                f"rename them, or list them in the order that you mean with {axis.kind} = [...]"
+                f"rename them, or list those to read, in the order that you mean, with {axis.kind} = [...]"
             )
+        if len(axis.names) != len(names):
+            return
         other, order = self._orders.setdefault(frozenset(folded(labels)), (path, folded(labels)))
         if order != folded(labels):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Numbers that may be no data: headers, years, row numbers and totals. Each is refused with the key that settles it."""
+"""Numbers that may be no data: years, row numbers and totals. Each is refused with the key that settles it."""
 
 import re
 from collections.abc import Sequence
@@ -7,97 +7,56 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ..._core.arrays import Float
 from ..._core.errors import InputError
 from .coordinates import listed
 from .request import Use
-from .words import TOTAL, are_times
+from .words import TOTAL
 
-_YEARS = (1950, 2100)
+Numbers = Float[np.ndarray, "rows columns"]
+
 # Tickers and policy numbers have at least four digits.
-_LEAST_CODE = 1000
-# A mean may be shown rounded, but not by more than this share of itself.
-_MOST_ROUNDING = 0.005
+LEAST_CODE = 1000
+_FIRST_YEAR = 1950
+_LAST_YEAR = 2100
+_CODE = r"(?i)^(id|code|ticker|policy|no\.?)$"
+_SUMMARY = r"(?i)^(average|mean)\W*$"
+# A total or a mean may be shown rounded, but not by more than this share of itself.
+_MOST_ROUNDING = 0.02
+# A few rows, such as a count and a maximum, may follow a total.
+_SUMMARY_ROWS = 4
 
 
-def is_header_of_numbers(path: Path, rows: list[list[str]], values: np.ndarray, is_words: np.ndarray, use: Use) -> bool:
-    """For a first row with no words above it. It is a header only where its corner and the labels below show that."""
-    if len(rows) < 2 or (
-        use is Use.CORRELATION and len(values) == np.isfinite(values).any(0).sum() and all(rows[0][:1])
-    ):
-        return False
-    left, *others = np.flatnonzero([any(column) for column in zip(*rows, strict=True)])
-    corner = rows[0][left]
-    down = [row[left] for row in rows[1:]]
-    is_axis = np.isfinite(values[1:, left]).all() or are_times(down)
-    has_corner = not corner or (is_axis and is_words[left] and not are_times([corner]))
-    if others and has_corner and all(down) and np.isfinite(across := values[0, others]).all():
-        is_surface = len(others) > 1 and (np.diff(across) > 0).all() and not (np.diff(values[1:, left]) <= 0).any()
-        has_tickers = all(map(str.isdigit, down)) and {rows[0][j] for j in others} >= set(down)
-        # Pandas numbers the columns of a frame that has no names for them.
-        if (
-            (is_surface and use is Use.OTHER and not np.array_equal(across, values[1:, left]))
-            or has_tickers
-            or _counts(across, 0)
-        ):
-            return True
-        raise _header_or_data(path, rows[0])
-    numbers = np.flatnonzero(np.isfinite(values[0]))
-    texts = {rows[0][j] for j in numbers}
-    are_whole = 0 < len(texts) == len(numbers) and all(map(str.isdigit, texts))
-    if are_whole and _are_names(values[0, numbers], values[1:, numbers], use):
-        raise _header_or_data(path, rows[0])
-    return False
-
-
-def _are_names(first: np.ndarray, rest: np.ndarray, use: Use) -> bool:
-    """Whether whole numbers above these columns look like years, numbering or codes."""
-    has_fractions = rest % 1 > 0
-    is_numbering = _counts(first, 0) and (len(first) > 1 or use is Use.OUTCOMES) and (rest != 0).all()
-    stands_out = (np.abs(rest) < first / 2).all() or has_fractions.mean() > 0.5
-    return _are_years(first) or is_numbering or bool(first.min() >= _LEAST_CODE and stands_out)
-
-
-def check_header_of_words(path: Path, header: list[str], first: np.ndarray) -> None:
-    """A date above other dates, or 1200 euros above a single column of numbers, is more likely data than a name."""
-    above = [header[j] for j in np.flatnonzero(np.isfinite(first))]
-    has_date = any(are_times([header[j]]) for j in np.flatnonzero(np.isnan(first)))
-    if has_date or (len(above) == 1 and re.search(r"^\d|\d[.,]\d+$", above[0])):
-        raise _header_or_data(path, header)
-
-
-def _header_or_data(path: Path, row: list[str]) -> InputError:
-    return InputError(
-        f"the row {listed(row)} of {path} may be a header or data; add header = true or header = false, "
-        "and columns = [...] to read only some columns"
-    )
-
-
-def _counts(numbers: np.ndarray, start: float) -> bool:
+def counts_from(start: int, numbers: Float[np.ndarray, " n"]) -> bool:
     return bool((numbers == start + np.arange(len(numbers))).all())
 
 
-def _are_years(numbers: np.ndarray) -> bool:
-    return bool(((numbers % 1 == 0) & (numbers >= _YEARS[0]) & (numbers <= _YEARS[1])).all())
+def are_years(numbers: Float[np.ndarray, " n"]) -> bool:
+    return bool(((numbers % 1 == 0) & (numbers >= _FIRST_YEAR) & (numbers <= _LAST_YEAR)).all())
 
 
-def check_columns(path: Path, numbers: np.ndarray, names: Sequence[str | int]) -> None:
-    """Refuse a column of years or totals, and a first column that numbers the rows."""
+def check_columns(path: Path, numbers: Numbers, names: Sequence[str | int], use: Use) -> None:
+    """Among several columns, refuse one of years or totals, and a first one that numbers the rows."""
+    if len(names) < 2:
+        return
     first = numbers[:, 0]
-    are_codes = (first % 1 == 0).all() and first[0] >= _LEAST_CODE and (np.diff(first) > 0).all()
-    for place, name in enumerate(names if len(names) > 1 else ()):
-        is_numbering = place == 0 and (_counts(first, 0) or _counts(first, 1) or are_codes)
-        if re.match(TOTAL, str(name)) or (len(numbers) > 1 and (is_numbering or _are_years(numbers[:, place]))):
+    steps = np.diff(np.sort(first) if use is Use.OUTCOMES else first)
+    are_codes = (first % 1 == 0).all() and first.min() >= LEAST_CODE and (steps > 0).all()
+    is_numbering = counts_from(0, first) or counts_from(1, first) or are_codes
+    for place, name in enumerate(names):
+        looks_wrong = len(numbers) > 1 and (are_years(numbers[:, place]) or (place == 0 and is_numbering))
+        if looks_wrong or re.search(TOTAL, str(name)) or re.match(_CODE, str(name)):
             raise InputError(
-                f"the column {name} of {path} may hold years, row numbers or totals; say which columns to read, "
-                f"as in columns = {listed([*names[:place], *names[place + 1 :]])}, and add header = true if the "
-                "first row is one"
+                f"the column {name} of {path} may hold years, row numbers or totals; leave it out with "
+                f"columns = {listed([*names[:place], *names[place + 1 :]])}, or list it too if it is data, "
+                "and add header = true if the first row is one"
             )
 
 
 def check_decimal_commas(path: Path, cells: pl.DataFrame, header: list[str]) -> None:
     """For two columns with a comma between them, which may be the halves of numbers such as 12,05."""
     wholes, fractions = cells
-    if fractions.str.contains(r"\D").any() or header[1]:
+    if fractions.str.contains(r"[^\d%]").any() or header[1]:
         return
     if header[0] or fractions.str.contains(r"^0\d").any() or (len(cells) > 1 and (wholes == "0").all()):
         raise InputError(
@@ -105,31 +64,50 @@ def check_decimal_commas(path: Path, cells: pl.DataFrame, header: list[str]) -> 
         )
 
 
-def check_total_labels(path: Path, labels: pl.DataFrame) -> None:
-    for column in labels:
-        if len(found := column.filter(column.str.contains(TOTAL))):
-            raise _total_or_data(path, f"the row {found[0]!r:.40}")
+def check_total_labels(path: Path, unread: pl.DataFrame, is_last_left_out: bool) -> None:
+    for column in unread:
+        # The first rows may well be called mean and std.
+        found = column.filter(column.str.contains(TOTAL)).append(column[2:].filter(column[2:].str.contains(_SUMMARY)))
+        if len(found):
+            raise _total_or_data(path, f"the row {found[0]!r:.40}", is_last_left_out)
 
 
-def check_last_rows(path: Path, numbers: np.ndarray, cells: pl.DataFrame) -> None:
-    """Refuse one or two last rows that are the sum or the mean of the rows above them."""
-    for count in (1, 2):
-        rows = range(len(numbers) - count, len(numbers))
-        if rows.start > 1 and all(sums_up(numbers[: rows.start], numbers[row], cells.row(row)) for row in rows):
-            raise _total_or_data(path, "the last row, the sum or the mean of the rows above it,")
+def check_last_rows(path: Path, numbers: Numbers, cells: pl.DataFrame, is_last_left_out: bool) -> None:
+    """Refuse last rows that are the sum or the mean of the rows above them."""
+    count = len(numbers)
+    for first in range(max(count - _SUMMARY_ROWS, 2), count):
+        above = numbers[:first]
+        all_sum_up = all(sums_up(above, numbers[row], cells.row(row)) for row in range(first, count))
+        # With other rows below it, only a sum of several rows is more than chance.
+        is_sum = first > 2 and np.ptp(above, axis=0).any() and np.allclose(above.sum(0), numbers[first], 1e-9, 0)
+        if all_sum_up or is_sum:
+            raise _total_or_data(path, f"row {first + 1}, the sum or the mean of the rows above it,", is_last_left_out)
 
 
-def sums_up(above: np.ndarray, row: np.ndarray, texts: Sequence[str]) -> bool:
-    decimals = np.array([len(re.sub(r"^[^.,]*[.,]?|\D.*", "", text)) + 2 * text.endswith("%") for text in texts])
-    rounding = np.minimum(0.5 * 10.0**-decimals, _MOST_ROUNDING * np.abs(row))
-    noise = 1e-9 * np.abs(above).sum(0)
+def sums_up(above: Numbers, row: Float[np.ndarray, " columns"], texts: Sequence[str]) -> bool:
+    """Whether each entry is the sum or the mean of its column, to the decimals of its text, and the rows differ."""
+    decimals = np.array([_decimals(text) for text in texts])
     # A spreadsheet adds the numbers before it rounds them, and their rounding errors add as a random walk.
-    is_sum = np.abs(row - above.sum(0)) <= 2 * len(above) ** 0.5 * rounding + noise
-    is_mean = np.abs(row - above.mean(0)) <= 2 * rounding + noise / len(above)
+    half_unit = 0.5 * 10.0**-decimals
+    for_sum = 2 * len(above) ** 0.5 * half_unit
+    for_mean = np.where(decimals > 0, 2, 1) * half_unit
+    noise = 1e-9 * np.abs(above).sum(0)
+    most = _MOST_ROUNDING * np.abs(row)
+    is_sum = np.abs(row - above.sum(0)) <= np.minimum(for_sum, most) + noise
+    is_mean = np.abs(row - above.mean(0)) <= np.minimum(for_mean, most) + noise / len(above)
     return bool((is_sum | is_mean).all() and np.ptp(above, axis=0).any())
 
 
-def _total_or_data(path: Path, row: str) -> InputError:
+def _decimals(text: str) -> int:
+    fraction = re.search(r"[.,](\d+)\s*%?$", text)
+    return (len(fraction[1]) if fraction else 0) + (2 if text.endswith("%") else 0)
+
+
+def _total_or_data(path: Path, row: str, is_last_left_out: bool) -> InputError:
+    if is_last_left_out:
+        return InputError(
+            f"{row} in {path} may be a total too, and total = true leaves out only the last row; remove it"
+        )
     return InputError(
         f"{row} in {path} may be a total; remove it, add total = true to leave out the last row, "
         "or add total = false if it is data"

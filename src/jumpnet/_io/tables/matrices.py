@@ -14,7 +14,7 @@ from .coordinates import Axis, Coordinates, folded
 from .layout import Layout, read_layout
 from .numbers import numbers_or_nan, to_numbers
 from .request import Request, Use
-from .words import are_times, in_years
+from .words import in_years
 
 
 def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordinates) -> np.ndarray:
@@ -39,17 +39,26 @@ def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordina
         return f"{path}, row {row + 1} (line {table.lines[row]}), column {column + 1}{advice}"
 
     numbers, _ = to_numbers(cells, table.separator, place)
-    if table.separator == "," and table.cells.width == cells.width == 2 and not across.is_settled:
-        doubts.check_decimal_commas(path, cells, table.header)
-    if not across.is_settled and not _is_symmetric(numbers):
-        doubts.check_columns(path, numbers, across.names or [j + 1 for j in across.places])
-    if not down.is_settled and request.total is not False:
-        doubts.check_total_labels(path, table.cells[:, table.texts])
+    if not across.is_settled:
+        if table.separator == "," and table.cells.width == cells.width == 2:
+            doubts.check_decimal_commas(path, cells, table.header)
+        if not _is_symmetric(numbers):
+            doubts.check_columns(path, numbers, across.names or [j + 1 for j in across.places], use)
+    if not down.is_settled and request.total is not False and not _has_true_total(table, across, numbers):
+        unread = sorted(set(range(table.cells.width)) - set(across.places))
+        doubts.check_total_labels(path, table.cells[:, unread], bool(request.total))
         # If one of d rows were a total, a coordinate would have no row.
-        has_spare_rows = use is Use.OUTCOMES or (use is Use.OTHER and len(numbers) != len(coordinates.names))
-        if has_spare_rows and not request.total:
-            doubts.check_last_rows(path, numbers, cells.cast(pl.String))
+        if use is Use.OUTCOMES or (use is Use.OTHER and len(numbers) != len(coordinates.names)):
+            doubts.check_last_rows(path, numbers, cells.cast(pl.String), bool(request.total))
     return numbers
+
+
+def _has_true_total(table: Layout, across: Axis, numbers: np.ndarray) -> bool:
+    """Whether the row that was left out sums up all the others, which shows that none of them is a total."""
+    if table.total is None:
+        return False
+    texts = table.total[:, across.places]
+    return doubts.sums_up(numbers, numbers_or_nan(texts)[0], texts.row(0))
 
 
 def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Coordinates) -> tuple[Axis, Axis]:
@@ -59,41 +68,39 @@ def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Co
     down = Axis("rows", _row_labels(table, known), range(len(table.cells)))
     is_square = len(down.places) == len(across.places) > 1 and use is not Use.OUTCOMES
     if is_square and (use is Use.CORRELATION or _is_symmetric(table.values[:, table.data])):
-        down = down if down.names else down.labelled(across.names)
-        across = across if across.names else across.labelled(down.names)
+        # Labels on one axis serve both.
+        down = down if any(down.labels) else down.labelled(across.names)
+        across = across if any(across.labels) else across.labelled(down.names)
     are_alike = is_square and bool(down.names) and sorted(folded(down.names)) == sorted(folded(across.names))
     across = across.chosen(path, request.columns or (request.rows if are_alike else None)).matched(coordinates)
-    if are_alike:
-        down = down.chosen(path, across.names)
-    else:
-        down = down.chosen(path, request.rows)
-        down = down if use is Use.OUTCOMES else down.matched(coordinates)
+    down = down.chosen(path, across.names if are_alike else request.rows)
+    if use is not Use.OUTCOMES:
+        down = down.matched(coordinates)
     for axis, other in ((across, down), (down, across)):
-        is_moved = list(axis.places) != sorted(axis.places) if is_square else False
-        if is_moved and not other.names and not request.columns and not request.rows:
+        if is_square and coordinates.overlap(axis.names) and axis.is_moved and not other.names:
             raise InputError(
                 f"the {axis.kind} of {path} are not in the coordinates' order, and its {other.kind} have no labels "
-                f"to show theirs; label them, or add {axis.kind} = [...] to leave them as they are"
+                "to show theirs; label them too"
             )
-    # Beside rows that are coordinates, columns with other names are factors or quantities.
-    if not across.is_settled and (are_alike or not down.is_settled or coordinates.overlap(across.names)):
-        coordinates.check_by_position(path, across)
-    if not down.is_settled and use is not Use.OUTCOMES and not are_times(down.names):
-        coordinates.check_by_position(path, down)
+    if not across.is_settled:
+        coordinates.check_by_position(path, across, are_alike or not down.is_settled)
+    if not down.is_settled and use is not Use.OUTCOMES:
+        coordinates.check_by_position(path, down, not across.is_settled or len(across.places) == 1)
     return down, across
 
 
 def _row_labels(table: Layout, known: Sequence[str]) -> list[str]:
-    """Of the columns of text in which no two rows agree, the one with the most names that are known."""
+    """The column of text with the most names that are known, or else the first in which no two rows agree."""
+    known = [name for name in folded(known) if name]
     columns = [table.cells[:, j] for j in table.texts]
-    columns = [column for column in columns if column.is_unique().all() and (column != "").all()]
-    known = folded(known)
-    best = max(columns, key=lambda column: column.str.to_lowercase().is_in(known).sum(), default=None)
-    return [] if best is None else best.to_list()
+    counts = [int(column.str.to_lowercase().is_in(known).sum()) for column in columns]
+    if any(counts):
+        return columns[int(np.argmax(counts))].to_list()
+    return next((column.to_list() for column in columns if column.is_unique().all()), [])
 
 
 def _is_symmetric(numbers: np.ndarray) -> bool:
-    return numbers.shape == numbers.T.shape and np.allclose(numbers, numbers.T, rtol=1e-9, atol=0)
+    return numbers.shape == numbers.T.shape and np.allclose(numbers, numbers.T, rtol=1e-4, atol=0)
 
 
 def _mirrored(table: Layout) -> Layout:

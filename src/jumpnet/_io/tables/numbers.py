@@ -62,8 +62,8 @@ def to_numbers(cells: pl.DataFrame, separator: str | None, place: Place) -> tupl
     numbers = _parse(plain)
     is_clean = np.isfinite(numbers).all()
     if not is_clean:
-        cells = cells.cast(pl.String).select(_ungrouped(pl.all()))
-        plain = cells.select(_tidy(pl.all()))
+        cells = cells.cast(pl.String)
+        plain = cells.select(_ungrouped(pl.all())).select(_tidy(pl.all()))
         numbers = _parse(plain)
         if len(faults := np.argwhere(~np.isfinite(numbers))):
             row, column = faults[0].tolist()
@@ -77,15 +77,17 @@ def _why_no_number(cell: str | None) -> str:
     if cell is None or not cell.strip():
         return "is empty"
     if cell.startswith("="):
-        return f"{cell!r:.40} is a formula that was never run; open the file in a spreadsheet, recalculate and save it"
+        return f"{cell!r:.40} is a formula that was never run; in a spreadsheet, recalculate everything and save"
     return f"{cell!r:.40} is not a plain, finite number"
 
 
 def _check_marks(cells: pl.DataFrame, separator: str | None, place: Place) -> None:
     """Refuse commas and points that could separate thousands."""
 
+    ungrouped = cells.select(_ungrouped(pl.all()))
+
     def holding(pattern: str) -> pl.DataFrame:
-        return cells.select(pl.all().str.contains(pattern))
+        return ungrouped.select(pl.all().str.contains(pattern))
 
     def count(found: pl.DataFrame) -> int:
         return sum(found.sum().row(0))
@@ -97,7 +99,10 @@ def _check_marks(cells: pl.DataFrame, separator: str | None, place: Place) -> No
     commas = holding(",")
     points = holding(r"\.")
     if count(commas) and count(points):
-        raise InputError(f"decimal commas and points are mixed ({first(commas)}; {first(points)}); use one kind")
+        raise InputError(
+            f"commas and points are mixed, and either may be the decimal mark "
+            f"({first(commas)}; {first(points)}); write all numbers alike"
+        )
     # Semicolons go with decimal commas, and other separators with decimal points.
     foreign = points if separator == ";" else commas
     if count(foreign) and count(foreign) == count(holding(_LEAD + r"[.,]\d{3}\s*$")):

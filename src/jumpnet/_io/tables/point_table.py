@@ -64,7 +64,7 @@ def read_points(path: str | Path, columns: tuple[str, ...], sheet: str | None = 
             raise InputError(f"{place(rows[0])}: it has more cells than the header{hint}")
     cells = grid.cells[top + 1 :, : len(headers)]
     points, plain = to_numbers(cells[:, places], grid.separator, lambda i, j: f"{place(i)}, column {columns[j]}")
-    is_labelled = len(points) > 2 and any(re.match(TOTAL, cell or "") for cell in cells.row(-1))
+    is_labelled = len(points) > 2 and any(re.search(TOTAL, cell or "") for cell in cells.row(-1))
     if is_labelled and sums_up(points[:-1], points[-1], plain.row(-1)):
         raise InputError(f"{place(len(points) - 1)}: it is the total of the rows above it, and no point; remove it")
     typed = grid.typed and [grid.typed[line - 1] for line in lines]

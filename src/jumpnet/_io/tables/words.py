@@ -7,12 +7,12 @@ import polars as pl
 
 # Text that is a broken number, and no label: skipping it as one would lose a row in silence.
 _BROKEN = (
-    r"(?i)^(#.*[!?]|#?n/?a|null|none|nan|-?inf(inity)?|tb[acd]|missing|true|false|[-?]+|=.+"
-    r"|\(?[-+$€£]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)$"
+    r"(?i)^(#[^\d].*|err:\d+|n[/.]?a\.?|nil|pending|unknown|null|none|nan|-?inf(inity)?|tb[acd]|missing|true|false|[-?\u2013\u2014]+|=.+"
+    r"|\(?[-+$€£<>]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)$"
 )
 _TENOR = r"(?i)^(\d+(?:\.\d+)?) ?([dwmy])$"
 _DATE = r"(?i)^(\d{1,4}[-/.]\d\d?[-/.]|\d\d?[- ][a-z]{3,9}[- ]|[a-z]{3,9} \d\d?, )\d{1,4}([ t][\d:.+z-]+)?$"
-TOTAL = r"(?i)^((grand |sub[- ]?)?totals?\b|sum\W*$)"
+TOTAL = r"(?i)^(sub)?totals?\b|\b(sub)?totals?\W*$|^sum\W*$"
 _UNITS_IN_A_YEAR = {"d": 365, "w": 365 / 7, "m": 12, "y": 1}
 
 
