@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import norm, poisson
 
 import jumpnet as jn
-from jumpnet._sampling.importance import TiltedSampler
+from jumpnet._sampling.importance import ImportanceSampler
 from jumpnet._sampling.region_sampler import RegionSampler
 
 from .baseline import desk
@@ -54,7 +54,7 @@ def certificates(name):
     (tol, exact), problem = NETWORKS[name], jn.load_problem(problem_path(name))
     solution = jn.solve(problem, tol=tol)
     rng = np.random.default_rng(1)
-    sampler = TiltedSampler(RegionSampler(problem.domain), solution.network.apply, rng)
+    sampler = ImportanceSampler(RegionSampler(problem.domain), solution.network.apply, rng)
     points, weights = sampler.draw(rng, 30_000 if "clip" in name else 300_000, 3)
     points[:, 0] = np.minimum(points[:, 0], 1 - 1e-14)
     values = exact(points)

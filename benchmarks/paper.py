@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpnet as jn
-from jumpnet._certify.any_function import new_certifier
+from jumpnet._certify.task import prepare
 from jumpnet._core.evaluation import evaluate
 from jumpnet._io.problem_file import parse_problem
 from jumpnet._methods.construct.assembly import Assembler
@@ -27,8 +27,8 @@ def slope(x, y):
 def assembler(name, accuracy, dimension=None):
     text, old = problem_path(name).read_text(), name.split("_")[-1][:-1]
     problem = parse_problem(text.replace(f"dimension = {old}", f"dimension = {dimension or old}"), None, None)
-    certifier = new_certifier(Simulator(problem, np.float64), Tolerance(1e-2), RNG, None)
-    return problem, Assembler(certifier.pilot, certifier.region, accuracy, RNG)
+    task = prepare(Simulator(problem, np.float64), Tolerance(1e-2), RNG)
+    return problem, Assembler(task.pilot, task.region, accuracy, RNG)
 
 
 def values(network, points):

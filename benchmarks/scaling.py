@@ -67,22 +67,22 @@ def processes():
 
 def traffic():
     """What the processes would exchange in training: every result of the simulator, and nothing else."""
-    from jumpnet._methods.fit import trainer
+    from jumpnet._methods.fit import optimisation
     from jumpnet._paths import simulator
 
-    counts, run, train = {"bytes": 0, "steps": 0, "on": False}, simulator.run_everywhere, trainer.train
+    counts, run, train = {"bytes": 0, "steps": 0, "on": False}, simulator.run_everywhere, optimisation.train
 
     def counted_run(jobs, shapes, dtype):
         counts["bytes"] += counts["on"] * 8 * sum(map(np.prod, shapes))
         return run(jobs, shapes, dtype)
 
     def counted_train(*arguments):
-        counts["steps"] += trainer.STEPS
+        counts["steps"] += optimisation.STEPS
         return train(*arguments)
 
-    simulator.run_everywhere, trainer.train = counted_run, counted_train
+    simulator.run_everywhere, optimisation.train = counted_run, counted_train
     jn.solve(jn.example("best_of_10d"), tol=1e-3, progress=lambda event: counts.update(on=event.stage == "training"))
-    simulator.run_everywhere, trainer.train = run, train
+    simulator.run_everywhere, optimisation.train = run, train
     header("Problem", "Steps", "Kilobytes for each step")
     row("best_of_10d", counts["steps"], counts["bytes"] / counts["steps"] / 1e3)
 

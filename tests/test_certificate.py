@@ -5,8 +5,8 @@ from formulas import call_problem, merton, option, read
 from scipy import special
 
 import jumpnet as jn
-from jumpnet._sampling.confidence import SquaredError
-from jumpnet._sampling.importance import TiltedSampler
+from jumpnet._certify.confidence import SquaredError
+from jumpnet._sampling.importance import ImportanceSampler
 from jumpnet._sampling.region_sampler import RegionSampler
 
 
@@ -19,7 +19,7 @@ def test_the_bound_covers_an_error_that_is_packed_near_the_horizon(width, noise)
         error = np.exp(-(v**4) / width) * rng.normal(size=4096)
         labels = 1 + 2 * noise * truth**0.5 * rng.laplace(0, 0.5**0.5, (4096, 4))
         squared = SquaredError(1 + error, labels, 4 * v**3)
-        covered += min(squared.bound(1), squared.relative_bound(1)) >= truth
+        covered += min(squared.bound(0.05), squared.relative_bound(0.05)) >= truth
     assert covered >= 0.95 * 300
 
 
@@ -59,7 +59,7 @@ def test_an_error_far_out_in_the_tail_is_seen(direction):
 )
 def test_tilted_points_have_the_regions_law(law):
     region, rng = RegionSampler(jn.Problem(3, 1, 0.0, region=jn.Region(law)).domain), np.random.default_rng(0)
-    sampler, moments = TiltedSampler(region, lambda points: points[:, 1:].max(1), rng), []
+    sampler, moments = ImportanceSampler(region, lambda points: points[:, 1:].max(1), rng), []
     for points, weights in (region.draw(rng, 10**5), sampler.draw(rng, 10**5, 2)):
         moments.append((points[:, :, None] * points[:, None]).reshape(10**5, -1).T * weights)
     change = np.subtract(*moments)

@@ -14,7 +14,7 @@ from jumpnet._paths.noise import seeds
 from jumpnet._paths.simulator import Simulator
 from jumpnet._paths.traced_model import over_paths
 from jumpnet._paths.valuation import is_pathwise
-from jumpnet._sampling.labels import difference
+from jumpnet._sampling.multilevel import correction
 
 ROWS = np.array([[0.3, -0.2], [-0.5, 0.1], [0.1, 0.4]])
 WEIGHTS = np.array([0.5, 0.3, 0.2])
@@ -282,7 +282,7 @@ def test_the_order_of_the_steps(drift, diffusion, order):
     def run(level, antithetic):
         return simulator.run(np.array([[[0.0, 1.0]]]), words, 2**13, level=level, antithetic=antithetic).mean.mean()
 
-    rate = -np.polyfit(levels, np.log2([abs(difference(simulator.scheme, run, level)) for level in levels]), 1)[0]
+    rate = -np.polyfit(levels, np.log2([abs(correction(simulator.scheme, run, level)) for level in levels]), 1)[0]
     assert simulator.scheme.flow.weak_order == order
     assert abs(rate - order) < 0.15, rate
 
@@ -294,7 +294,7 @@ def test_levels_of_local_noise_differ_at_first_order():
     def run(level, antithetic):
         return simulator.run(np.array([[[0.0, 1.0, 0.5]]]), words, 64, level=level, antithetic=antithetic).mean
 
-    rate = -np.polyfit(levels, np.log2([difference(simulator.scheme, run, level).std() for level in levels]), 1)[0]
+    rate = -np.polyfit(levels, np.log2([correction(simulator.scheme, run, level).std() for level in levels]), 1)[0]
     assert abs(rate - 1) < 0.15, rate
 
 

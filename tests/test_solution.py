@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import jumpnet as jn
-from jumpnet._problem.signature import differences
+from jumpnet._problem.signature import differences, signature
 
 AT = 0.25, [95, 110]
 
@@ -34,7 +34,7 @@ def test_files_of_format_2_give_the_values_that_they_gave(fitted, tmp_path):
     wide = jn.load(fitted.with_name("v2-fitted.jumpnet"))
     assert wide.network.layout.is_wide
     assert wide(0.25, 0.5) == pytest.approx(1.0605684, rel=1e-5)
-    assert not differences(wide.run["equation"], wide.problem)
+    assert not differences(wide.run["equation"], signature(wide.problem))
     wide.export(tmp_path / "model")
     inputs = {"t": np.float32([0.25]), "x": np.float32([[0.5]])}
     assert onnxruntime.InferenceSession(tmp_path / "model").run(None, inputs)[0] == pytest.approx(1.0605684, rel=1e-5)

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from ._problem.region import Region as Region
     from ._sampling.estimate import Estimate as Estimate
     from ._sampling.estimate import estimate as estimate
-    from ._solve.loop import Progress as Progress
-    from ._solve.loop import solve as solve
+    from ._solve.run import Progress as Progress
     from ._solve.solution import Solution as Solution
     from ._solve.solution import load as load
+    from ._solve.solve import solve as solve
 
 _HOMES = {
     "_certify.any_function": ["certify"],
@@ -42,7 +42,8 @@ _HOMES = {
     "_problem.equation": ["Jump", "Problem"],
     "_problem.region": ["Region"],
     "_sampling.estimate": ["Estimate", "estimate"],
-    "_solve.loop": ["Progress", "solve"],
+    "_solve.run": ["Progress"],
+    "_solve.solve": ["solve"],
     "_solve.solution": ["Solution", "load"],
 }
 _MODULES = ["models", "payoffs", "plots", "relu"]

@@ -1,1 +1,1 @@
-"""Bounds on the error of a network, or of any callable."""
+"""The bound on a network's error. `attempt` is the part that must be right, and `planner` the part that is tuned."""

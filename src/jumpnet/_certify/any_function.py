@@ -1,102 +1,85 @@
-"""A certificate for any callable."""
+"""A certificate outside `solve`: of a saved network, or of any function that a user gives."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from jax.tree_util import register_static
+from numpy.typing import ArrayLike
 
-from .._core.arrays import is_traced, namespace
-from .._core.budget import Budget
-from .._core.collectives import capacity, from_first, running, together
+from .._core.arrays import Array, Float, Points, is_traced, namespace
+from .._core.budget import Budget, work_in
+from .._core.collectives import from_first, running, together
 from .._core.errors import InputError, Unresolved
-from .._core.evaluation import Network, evaluate
 from .._paths.fingerprint import check_shared
 from .._paths.simulator import Simulator
 from .._problem.equation import Problem
 from .._problem.region import Domain
-from .._sampling.importance import remotest
-from .._sampling.pilot import run_pilot
-from .._sampling.region_sampler import RegionSampler
 from .._sampling.tolerance import Tolerance, check_positive, check_seed
 from .certificate import Certificate
-from .planner import Certifier, Measured
+from .failure_budget import ALPHA
+from .planner import SAFE, Planner
+from .residuals import Candidate
+from .task import DEFAULT_TOLERANCE, prepare
 
-# A network computes in single precision, so its labels never need to be finer than this.
-_FINEST = 5e-5
-
-
-def measured(problem: Problem, network: Network) -> Measured:
-    values = functools.partial(evaluate, network, once=True)
-    return Measured(values, network if problem.is_semilinear else None, network.cost)
+# This much modelled time goes to a tight bound, and more only to meet a tolerance that the error itself meets.
+_SECONDS = 15
 
 
-def new_certifier(double: Simulator, tolerance: Tolerance, rng: np.random.Generator, solution: Any) -> Certifier:
-    """From the problem's simulator in double precision."""
-    problem = double.problem
-    region = RegionSampler(problem.domain, np.append(double.model.knots, double.model.source_knots))
-    aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
-    points = region.draw(rng, 32)[0]
-    # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
-    points[:2, 1 + problem.dimension :] = problem.domain.box[:, 1 + problem.dimension :]
-    remote = None if double.scheme.is_exact else remotest(region, rng)
-    return Certifier(run_pilot(double, points, aim, rng, solution, remote), region, tolerance)
-
-
-def certify_measured(
-    problem: Problem, network: Measured, tolerance: Tolerance, seed: int | None, budget: float, identity: Any = None
+def certify_candidate(
+    problem: Problem, candidate: Candidate, tolerance: Tolerance, seed: int | None, budget: float
 ) -> Certificate:
-    """`identity` is a pytree, such as the network's weights, which all processes must have in common."""
+    """One attempt, which has the whole failure budget."""
     with running():
         with together():
             check_positive("the budget", budget)
             check_seed(0 if seed is None else seed)
-        check_shared(problem, "certify", tolerances=tolerance, seeds=seed, solutions=identity)
+        check_shared(problem, "certify", tolerances=tolerance, seeds=seed, solutions=candidate.function)
         if seed is None:
             seed = int(from_first(np.random.default_rng().integers(0, 2**52, 1))[0])
-        return _certificate(problem, network, tolerance, seed, budget)
+        # The first word keeps these streams apart from those of `solve` with the same seed.
+        rng = np.random.default_rng([0, seed, 1])
+        clock = Budget(budget)
+        try:
+            planner = Planner(prepare(Simulator(problem, np.float64, clock), tolerance, rng, candidate.function))
+            validation = planner.validate(candidate, rng, ALPHA, work_in(_SECONDS), clock, tight=True)
+            if validation.error < tolerance.allows(validation.norm) < validation.forecast / SAFE:
+                planner.validate(candidate, rng, ALPHA, math.inf, clock)
+            return planner.certify(candidate, rng, ALPHA)
+        except Unresolved as cause:
+            return Certificate.unknown(tolerance, f"unresolved: {cause}")
 
 
-def _certificate(problem: Problem, network: Measured, tolerance: Tolerance, seed: int, budget: float) -> Certificate:
-    # The first word keeps these streams apart from those of `solve` with the same seed.
-    rng = np.random.default_rng([0, seed, 1])
-    clock = Budget(budget)
-    try:
-        double = Simulator(problem, np.float64, clock)
-        certifier = new_certifier(double, tolerance, rng, network.solution)
-        # Half a minute of work goes to a tight bound; more only to meet a tolerance that the error itself meets.
-        reading = certifier.read(network, rng, 1, 15e9 * capacity(), clock, tight=True)
-        if reading.error < tolerance.allows(reading.norm) < reading.forecast / 0.95:
-            certifier.read(network, rng, 1, math.inf, clock)
-        return certifier.certify(network, rng, 1)
-    except Unresolved as cause:
-        return Certificate.unknown(tolerance, f"unresolved: {cause}")
+@register_static
+@dataclass(frozen=True, eq=False)
+class _UsersFunction:
+    """It says what it was given when it fails, since a function of one point is the usual mistake."""
 
+    function: Callable[..., ArrayLike]
+    domain: Domain
 
-def _call(function: Callable[..., Any], domain: Domain, points: Any) -> Any:
-    arguments = domain.split(points)
-    shapes = ", ".join(
-        f"{name} {value.shape}" for name, value in zip(("t", "x", "parameters"), arguments, strict=False)
-    )
-    given = f"it is given {len(points)} points at once, as arrays with the shapes {shapes}"
-    try:
-        values = namespace(points).asarray(function(*arguments), float)
-    except InputError:
-        raise
-    except Exception as error:
-        traced = ", and is traced by JAX since the source uses u" if is_traced(points) else ""
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"the function failed ({type(error).__name__}: {cause}); {given}{traced}") from error
-    if values.shape not in ((len(points),), (len(points), 1)):
-        raise InputError(f"the function must return a value for each point, not the shape {values.shape}; {given}")
-    return values.reshape(-1)
+    def apply(self, points: Float[Array, "n columns"] | Points) -> Float[Array, " n"]:
+        arguments = self.domain.split(points)
+        named = zip(("t", "x", "parameters"), arguments, strict=False)
+        shapes = ", ".join(f"{name} {value.shape}" for name, value in named)
+        given = f"it is given {len(points)} points at once, as arrays with the shapes {shapes}"
+        try:
+            values = namespace(points).asarray(self.function(*arguments), float)
+        except InputError:
+            raise
+        except Exception as error:
+            traced = ", and is traced by JAX since the source uses u" if is_traced(points) else ""
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"the function failed ({type(error).__name__}: {cause}); {given}{traced}") from error
+        if values.shape not in ((len(points),), (len(points), 1)):
+            raise InputError(f"the function must return a value for each point, not the shape {values.shape}; {given}")
+        return values.reshape(-1)
 
 
 def certify(
     problem: Problem,
-    function: Callable[..., Any],
+    function: Callable[..., ArrayLike],
     *,
     tol: float | None = None,
     abs_tol: float | None = None,
@@ -111,15 +94,9 @@ def certify(
     """
     if problem.region is None:
         raise InputError("region: is required, to say where the error is measured")
-
-    @register_static
-    class Wrapped:
-        def apply(self, points: Any) -> Any:
-            return _call(function, problem.domain, points)
-
+    users = _UsersFunction(function, problem.domain)
     # A function of one point can pass for one of a batch that has as many points as coordinates, so this has not.
-    _call(function, problem.domain, np.tile(problem.domain.box.mean(0), (2 + (problem.dimension == 2), 1)))
-    network = Measured(
-        lambda points: np.asarray(Wrapped().apply(points), float), Wrapped() if problem.is_semilinear else None
-    )
-    return certify_measured(problem, network, Tolerance.of(tol, abs_tol, 1e-2), seed, budget)
+    count = 3 if problem.dimension == 2 else 2
+    users.apply(problem.domain.box.mean(0) * np.ones((count, 1)))
+    candidate = Candidate(lambda points: np.asarray(users.apply(points)), users)
+    return certify_candidate(problem, candidate, Tolerance.of(tol, abs_tol, DEFAULT_TOLERANCE), seed, budget)

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import Any
 
+from .._core.arrays import Document
 from .._sampling.tolerance import Tolerance
+from .failure_budget import CONFIDENCE
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,26 @@ class Certificate:
     points: int
     paths: int
     notes: tuple[str, ...] = ()
-    confidence: float = 0.95
+    confidence: float = CONFIDENCE
 
     @classmethod
     def unknown(cls, tolerance: Tolerance, note: str) -> "Certificate":
         """For a network that could not be measured."""
-        return cls(False, math.inf, math.inf, math.inf, math.inf, math.inf, 0, None, tolerance, 0, 0, (note,))
+        figures = dict.fromkeys(
+            ("relative_error", "relative_bound", "absolute_error", "absolute_bound", "norm"), math.inf
+        )
+        return cls(
+            met=False,
+            **figures,
+            step_bias=0,
+            gradient_error=None,
+            tolerance=tolerance,
+            points=0,
+            paths=0,
+            notes=(note,),
+        )
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> Document:
         """For JSON, which has no infinity: an unresolved figure is None."""
         return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in asdict(self).items()}
 

@@ -1,273 +1,273 @@
-"""Measuring a callable's error: cheap readings that steer, and certificates from fresh randomness."""
+"""Planning a certificate from cheap validations: how many points, paths and levels it needs, and what it will say.
 
-import itertools
+All of this is for speed. No bound rests on it, since `attempt.certify` draws its own points and paths.
+"""
+
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.budget import Clock
-from .._core.collectives import capacity
+from .._core.budget import Clock, work_in
 from .._core.kernels import power_of_two
-from .._paths.noise import seeds
-from .._sampling.confidence import REPLICATES, SquaredError, margin
-from .._sampling.importance import TiltedSampler, Values
-from .._sampling.labels import Ladder, StepBias
-from .._sampling.pilot import Pilot
-from .._sampling.region_sampler import RegionSampler
-from .._sampling.tails import TOO_HEAVY
-from .._sampling.tolerance import Tolerance
+from .._paths.simulator import Simulator
+from .._sampling.importance import ImportanceSampler
+from .._sampling.labels import Hierarchy
+from .._sampling.region_sampler import Draw
+from . import attempt
 from .certificate import Certificate
-from .gronwall import PathSampler
+from .confidence import REPLICATES, SquaredError, margin
+from .gradient_error import gradient_error
+from .level_choice import LevelChoice
+from .residuals import Candidate, Residual, Sample
+from .step_bias import Resolution
+from .task import Task
 
-_POINTS, _MOST_POINTS, _READING_POINTS = 4096, 65536, 1024
-# The part of a certificate's failure rate that the bound on the step bias spends.
-_BIAS_SHARE = 0.2
-# Until the payoffs add up to this many of the largest, as many again may not have been seen.
-_UNSEEN_OUTLIERS = 100
+# The guarantee does rest on this one: with fewer points, the skewness of squared errors is too much for Hall's bound.
+LEAST_POINTS = 4096
+_MOST_POINTS = 65536
+_VALIDATION_POINTS = 1024
+# The estimate of the gradient's error costs about this many points.
+_GRADIENT_POINTS = 512
 # A certificate's own estimate is noisy, so a forecast allows this many of its margin.
 _CAUTION = 1.3
+# A forecast within this share of the tolerance is safe enough to act on.
+SAFE = 0.95
 
 
-class Measured(NamedTuple):
-    """A function from points to values, the pytree that a semilinear source calls for it, and a value's cost."""
-
-    values: Values
-    solution: Any = None
-    cost: float = 0
-
-
-class Reading(NamedTuple):
-    """Absolute figures. `forecast` is the bound that a certificate would likely give, and `noise` a label's."""
+class Validation(NamedTuple):
+    """Absolute figures. `forecast` is the bound that a certificate would likely give."""
 
     error: float
     forecast: float
-    noise: float
     norm: float
 
 
-class _Sample(NamedTuple):
-    points: np.ndarray
-    weights: np.ndarray
-    labels: np.ndarray
+@dataclass
+class _Term:
+    """What has been chosen and learnt for one term of the bound."""
+
+    draw: Draw
+    levels: LevelChoice
     paths: int
-    # Of the payoffs' distances from a typical one: the largest, and how many of that size would add up to all.
-    largest: float
-    support: float
-
-
-def _compare(values: Values, sample: _Sample) -> SquaredError:
-    return SquaredError(values(sample.points), sample.labels, sample.weights)
-
-
-class _Part:
-    """One term of the bound: the residual over the region, or, for a semilinear source, along the paths."""
-
-    def __init__(self, pilot: Pilot, draw: Callable[..., Any]) -> None:
-        self.draw = draw
-        self.bias = StepBias(pilot, lambda rng, count: self.draw(rng, count, 1.5))
-        self.paths = pilot.simulator.block
-        self.kept: tuple[Any, _Sample] | None = None
-        self._shares = np.ones(1)
+    # The last sample, and the paths and the top level that it had.
+    sample: Sample | None = None
+    sampled_with: tuple[int, int] | None = None
+    known_biases: dict[Resolution, float] = field(default_factory=dict)
 
     @property
-    def plan(self) -> tuple[int, int]:
-        return self.paths, self.bias.ladder.top
+    def setting(self) -> tuple[int, int]:
+        return self.paths, self.levels.hierarchy.top
 
     @property
-    def mean_paths(self) -> float:
-        return float(np.maximum(self._shares * self.paths, self.bias.pilot.simulator.block).mean())
+    def residual(self) -> Residual:
+        resolution = self.levels.resolution
+        return Residual(self.draw, self.levels.hierarchy, self.paths, resolution, self.known_biases.get(resolution))
 
-    def sample(self, rng: np.random.Generator, count: int, solution: Any) -> _Sample:
-        """A point's noise counts by its weight, so light points get fewer paths: down to a sixteenth of `paths`."""
-        points, weights = self.draw(rng, count, 4)
-        with np.errstate(all="ignore"):
-            relative = np.nan_to_num(weights / weights.max(), nan=1)
-        self._shares = 2 ** np.ceil(np.log2(relative.clip(1 / 16, 1)))
-        counts = np.maximum(self._shares * self.paths, self.bias.pilot.simulator.block).astype(int)
-        labels, total, largest = np.empty((count, REPLICATES)), 0.0, 1e-300
-        for paths in np.unique(counts).tolist():
-            rows = counts == paths
-            sums = self.bias.ladder.draw(rng, points[rows, None], REPLICATES, paths, solution)
-            labels[rows], sizes = sums.mean[..., 0], np.sqrt(relative[rows])[:, None, None]
-            total, largest = total + (sizes * sums.magnitude).sum() * paths, max(largest, (sizes * sums.largest).max())
-        return _Sample(points, weights, labels, REPLICATES * int(counts.sum()), largest, total / largest)
+    def keep(self, sample: Sample) -> None:
+        self.sample = sample
+        self.sampled_with = self.setting
+
+    def mean_paths(self, block: int) -> float:
+        fractions = 1 if self.sample is None else self.sample.fractions
+        return float(np.maximum(fractions * self.paths, block).mean())
 
 
-class Certifier:
-    """Keeps its plan, and the labels of its readings, from one network to the next."""
+class _Forecast(NamedTuple):
+    """The parts of the bound, as roots. Lists have an entry for each term."""
 
-    def __init__(self, pilot: Pilot, region: RegionSampler, tolerance: Tolerance) -> None:
-        self.pilot, self.region, self.tolerance = pilot, region, tolerance
-        self.along_paths = PathSampler(pilot, region) if pilot.simulator.problem.is_semilinear else None
-        self._parts = [_Part(pilot, sampler.draw) for sampler in (region, self.along_paths) if sampler]
-        self._tilted: TiltedSampler | None = None
-        self._count, self._error, self._network_cost = _POINTS, 0.0, 0.0
+    error: float
+    least_error: float
+    sampled_bound: float
+    biases: list[float]
+    noises: list[float]
+    missed: float
+    rounding: float
+
+    @property
+    def bound(self) -> float:
+        return self.sampled_bound + sum(self.biases) + self.rounding + self.missed
+
+
+class Planner:
+    """It keeps its choices, and the labels of its validations, from one candidate to the next."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._pilot = task.pilot
+        self._target = task.target
+        draws = [task.region.draw, *task.target.further_terms]
+        self._terms = [_Term(draw, LevelChoice(task.pilot), task.pilot.simulator.block) for draw in draws]
+        self._has_importance = False
+        self._points = LEAST_POINTS
+        self._last_error = 0.0
+        self._network_cost = 0.0
         self._speeds: list[float] = []
 
-    def ladder(self, rng: np.random.Generator, target: float, work: float, solution: Any = None) -> Ladder:
-        """Labels whose step bias is small beside an error of `target`, if finding them fits in `work`."""
-        self._parts[0].bias.aim(rng, target / 4, work, solution)
-        return self._parts[0].bias.ladder
+    def hierarchy(self, simulator: Simulator, rng: np.random.Generator, error: float, work: float) -> Hierarchy:
+        """For labels whose step bias is small beside this error, if finding them fits in `work`."""
+        term = self._terms[0]
+        term.levels.aim(simulator, term.draw, rng, error / 4, work)
+        return term.levels.hierarchy
 
-    def _point_work(self, part: _Part) -> float:
-        source = self._network_cost / 8 if self.along_paths else 0
-        return REPLICATES * part.mean_paths * (part.bias.ladder.cost() + source) + self._network_cost
+    def _point_work(self, term: _Term) -> float:
+        simulator = self._pilot.simulator
+        path = term.levels.hierarchy.cost(simulator) + self._target.network_calls * self._network_cost
+        return REPLICATES * term.mean_paths(simulator.block) * path + self._network_cost
+
+    def _bias_work(self, term: _Term) -> float:
+        is_needed = self._pilot.has_levels and term.levels.resolution not in term.known_biases
+        return term.levels.work if is_needed else 0
 
     @property
     def work(self) -> float:
         """The modelled cost of the next certificate."""
-        return sum((self._count + 512) * self._point_work(part) + part.bias.work for part in self._parts)
+        points = self._points + _GRADIENT_POINTS
+        return sum(points * self._point_work(term) + self._bias_work(term) for term in self._terms)
 
     @property
     def speed(self) -> float:
         """Modelled work done in a second. Compilation and small calls only ever lower a measurement of it."""
-        return max(self._speeds[-3:] or [0.5e9 * capacity()])
+        return max(self._speeds[-3:], default=work_in(0.5))
 
-    def read(
-        self, network: Measured, rng: np.random.Generator, share: float, most: float, clock: Clock, tight: bool = False
-    ) -> Reading:
-        """Estimate the error, and plan a certificate that costs at most `most` work and fits in the clock's time.
+    def plan(self, candidate: Candidate) -> attempt.Plan:
+        """As the last validation, of this candidate, left it."""
+        notes = list(self._target.assumptions)
+        if parameters := self.task.region.domain.parameters:
+            notes.append(f"the error is averaged over {', '.join(parameters)}, each uniform on its range")
+        terms = tuple(term.residual for term in self._terms)
+        simulator = self._target.simulator(candidate.function)
+        return attempt.Plan(self._pilot, simulator, terms, self._points, self.task.tolerance, tuple(notes))
+
+    def certify(self, candidate: Candidate, rng: np.random.Generator, alpha: float) -> Certificate:
+        """Make an attempt with the `plan`, and learn from it."""
+        plan = self.plan(candidate)
+        certificate, samples, biases = attempt.certify(candidate, plan, rng, alpha)
+        for term, sample, bias in zip(self._terms, samples, biases, strict=True):
+            # If this attempt fails, its larger sample is the better guide to the next.
+            term.keep(sample)
+            if not self._target.labels_go_stale:
+                term.known_biases[term.levels.resolution] = bias
+        paths = self._terms[0].mean_paths(plan.simulator.block)
+        return replace(certificate, gradient_error=gradient_error(candidate, plan, self.task.region, paths, rng))
+
+    def validate(
+        self,
+        candidate: Candidate,
+        rng: np.random.Generator,
+        alpha: float,
+        most_work: float,
+        clock: Clock,
+        *,
+        tight: bool = False,
+    ) -> Validation:
+        """Estimate the error, and plan a certificate that costs at most `most_work` and fits in the clock's time.
 
         Paths are added until the forecast is close to the error itself or, unless `tight`, until it is clear
         whether the tolerance is met.
         """
-        values, solution, cost = network
-        self._network_cost = cost
-        if self._tilted is None:
-            # Every network of a run has about the gradients of the first, which are those of u.
-            self._tilted = TiltedSampler(self.region, values, rng)
-            self._parts[0].draw = self._tilted.draw
-        if self.along_paths:
-            self.along_paths.measure_slopes(rng, values, self._error)
-        for part in self._parts:
-            part.bias.aim(rng, math.inf, 0, solution)
+        simulator = self._adapt_to(candidate, rng)
         while True:
-            errors = [self._errors(part, values, rng, solution) for part in self._parts]
-            # Readings take up to a third of the time.
-            work = min(most, clock.left() * self.speed / 1.5)
-            self._error, norm = sum(math.sqrt(error.estimate) for error in errors), errors[0].norm
-            target = 0 if tight else self.tolerance.allows(norm)
-            aim = max(target / 4, self._error / 5) / len(self._parts)
-            biases = [part.bias.aim(rng, aim, work / 2, solution) for part in self._parts]
-            # More points cure an error that is concentrated, and are taken when they are cheap.
-            point_work = sum(map(self._point_work, self._parts))
-            cheap = min(
-                max(0.2e9 * capacity(), min(work, 8e9 * capacity()) / 8) / point_work,
-                2**23 / self.region.domain.dimension,
-            )
-            self._count = int(np.clip(power_of_two(cheap), _POINTS, _MOST_POINTS))
-            margins = [_CAUTION * margin(error.errors, self._share(share) / 2, self._count) for error in errors]
-            bounds = [math.sqrt(error.estimate + more) for error, more in zip(errors, margins, strict=True)]
-            missed = float(self.pilot.missed(self._count * REPLICATES * self._parts[0].mean_paths))
-            forecast = sum(bounds) + sum(biases) + self.pilot.rounding + missed
-            noises = [math.sqrt(error.variances.mean()) for error in errors]
-            worst = int(np.argmax(noises))
-            least = sum(math.sqrt(error.lower_bound()) for error in errors)
-            is_close = least > 1.2 * target > 0 or (least >= 0.6 * self._error and sum(bounds) <= 1.2 * self._error)
-            is_clear = noises[worst] <= 0.5 * self._error or noises[worst] <= self.pilot.rounding
-            fixed = sum(part.bias.work for part in self._parts)
-            room = (work - fixed) / (self.work - fixed)
-            if most == math.inf and 1 < room < 2 and forecast > 0.95 * target:
+            errors = [self._error(term, candidate, simulator, rng) for term in self._terms]
+            # Validations take up to a third of the time.
+            work = min(most_work, clock.left() * self.speed / 1.5)
+            allowed = 0 if tight else self.task.tolerance.allows(errors[0].norm)
+            forecast = self._forecast(errors, simulator, rng, alpha, allowed, work)
+            bias_work = sum(map(self._bias_work, self._terms))
+            # How many times its present size the certificate could be.
+            room = (work - bias_work) / (self.work - bias_work)
+            if most_work == math.inf and 1 < room < 2 and forecast.bound > SAFE * allowed:
                 # The last certificate of a run: time that is too short for twice the paths goes to more points.
-                self._count = min(int(self._count * room), _MOST_POINTS)
-            # What rare paths hold falls only with more paths, however clear the error is.
-            needs_paths = missed > max(target, self._error) / 4 > self.pilot.missed.always
-            if forecast <= 0.95 * target or ((is_close or is_clear) and not needs_paths) or room < 2:
-                return Reading(self._error, forecast, sum(noises), norm)
+                self._points = min(int(self._points * room), _MOST_POINTS)
+            if room < 2 or self._is_settled(forecast, allowed):
+                return Validation(forecast.error, forecast.bound, errors[0].norm)
             # The step bias and the labels' noise both add to the bound. Work goes to the one that is cheaper to halve.
-            rate = (sum(bounds) - self._error) / (self.work - fixed)
-            if self._parts[int(np.argmax(biases))].bias.refine(rng, max(biases), rate, work / 2, solution):
-                continue
-            wanted = (noises[worst] / (2 * max(self._error, target / 2, 1e-300))) ** 1.3
-            self._parts[worst].paths *= power_of_two(max(2, min(wanted, room, 16)))
+            gain_for_work = (forecast.sampled_bound - forecast.error) / (self.work - bias_work)
+            if not self._lower_bias(forecast, simulator, rng, gain_for_work, work):
+                noisiest = int(np.argmax(forecast.noises))
+                wanted = (forecast.noises[noisiest] / (2 * max(forecast.error, allowed / 2, 1e-300))) ** 1.3
+                self._terms[noisiest].paths *= power_of_two(max(2, min(wanted, room, 16)))
 
-    def _errors(self, part: _Part, values: Values, rng: np.random.Generator, solution: Any) -> SquaredError:
-        if part.kept is None or part.kept[0] != part.plan or self.along_paths:
-            cheap = 0.1e9 * capacity() / self._point_work(part)
-            count = int(np.clip(min(cheap, 2**21 / self.region.domain.dimension), _READING_POINTS, _POINTS))
-            timer = Clock(0)
-            part.kept = part.plan, part.sample(rng, count, solution)
-            seconds, error = timer.elapsed(), _compare(values, part.kept[1])
-            # A small network's time is mostly its compilation, which the next call will not need.
-            is_heavy = self._network_cost > self._point_work(part) / 4
-            self._speeds.append(count * self._point_work(part) / (timer.elapsed() if is_heavy else seconds))
-            return error
-        return _compare(values, part.kept[1])
+    def _adapt_to(self, candidate: Candidate, rng: np.random.Generator) -> Simulator:
+        self._network_cost = candidate.cost
+        if not self._has_importance:
+            # Every network of a run has about the gradients of the first, which are those of u.
+            self._terms[0].draw = ImportanceSampler(self.task.region, candidate.values, rng).draw
+            self._has_importance = True
+        self._target = self._target.near(rng, candidate.values, self._last_error)
+        for term, draw in zip(self._terms[1:], self._target.further_terms, strict=True):
+            term.draw = draw
+        simulator = self._target.simulator(candidate.function)
+        for term in self._terms:
+            term.levels.aim(simulator, term.draw, rng, math.inf, 0)
+        return simulator
 
-    def _share(self, share: float) -> float:
-        return share * (1 - _BIAS_SHARE * self.pilot.has_levels) / len(self._parts)
+    def _error(self, term: _Term, candidate: Candidate, simulator: Simulator, rng: np.random.Generator) -> SquaredError:
+        if term.sample is not None and term.sampled_with == term.setting and not self._target.labels_go_stale:
+            return term.sample.error_of(candidate)
+        affordable = min(work_in(0.1) / self._point_work(term), 2**21 / simulator.problem.dimension)
+        count = int(np.clip(affordable, _VALIDATION_POINTS, LEAST_POINTS))
+        timer = Clock(0)
+        sample = term.residual.sample(simulator, count, rng)
+        term.keep(sample)
+        seconds = timer.elapsed()
+        error = sample.error_of(candidate)
+        # A small network's time is mostly its compilation, which the next call will not need.
+        if self._network_cost > self._point_work(term) / 4:
+            seconds = timer.elapsed()
+        self._speeds.append(count * self._point_work(term) / seconds)
+        return error
 
-    def certify(self, network: Measured, rng: np.random.Generator, share: float) -> Certificate:
-        """One look, as the last `read` planned it, that spends `share` of the allowed failure rate."""
-        values, solution, _ = network
-        samples = [part.sample(rng, self._count, solution) for part in self._parts]
-        errors = [_compare(values, sample) for sample in samples]
-        # If this look fails, its larger sample is the better guide to the next.
-        for part, sample in zip(self._parts, samples, strict=True):
-            part.kept = part.plan, sample
-        bias = sum(part.bias.bound(rng, share * _BIAS_SHARE / len(errors), solution) for part in self._parts)
-        region, share = errors[0], self._share(share)
-        extra = sum(math.sqrt(error.bound(share)) for error in errors[1:]) + bias + self.pilot.rounding
-        extra += float(self.pilot.missed(samples[0].paths))
-        estimate, norm = sum(math.sqrt(error.estimate) for error in errors), region.norm
-        absolute = math.sqrt(region.bound(share)) + extra
-        # The norm is itself a sample, and biased by the steps.
-        least = math.sqrt(max(norm**2 - 2 * region.squares.std() / self._count**0.5, 0)) - extra
-        relative = math.sqrt(region.relative_bound(share))
-        relative = relative * (1 + extra / least) + extra / least if least > 0 else math.inf
-        notes = [self.along_paths.note] if self.along_paths else []
-        if parameters := self.region.domain.parameters:
-            notes.append(f"the error is averaged over {', '.join(parameters)}, each uniform on its range")
-        if cause := self._unresolved(samples[0], errors, absolute, bias):
-            absolute = relative = math.inf
-            notes.append(f"unresolved: {cause}")
-        met = relative <= (self.tolerance.relative or -1) or absolute <= (self.tolerance.absolute or -1)
-        figures = estimate / norm if norm else math.inf, relative, estimate, absolute, norm, bias
-        gradient = self._gradient_error(values, rng, solution)
-        paths = round(REPLICATES * self._parts[0].mean_paths)
-        return Certificate(met, *figures, gradient, self.tolerance, self._count, paths, tuple(notes))
-
-    def by_time(self, network: Measured, rng: np.random.Generator, edges: np.ndarray) -> list[SquaredError]:
-        """The squared error in each band of t, on labels as fine as the last `read` planned."""
-        part, errors, count = self._parts[0], [], _POINTS // 8
-        for low, high in itertools.pairwise(edges):
-            points, weights = self.region.draw(rng, count)
-            points[:, 0] = rng.uniform(low, high, count)
-            labels = part.bias.ladder.draw(rng, points[:, None], REPLICATES, part.paths, network.solution).mean[..., 0]
-            errors.append(SquaredError(network.values(points), labels, weights))
-        return errors
-
-    def _unresolved(self, sample: _Sample, errors: list[SquaredError], bound: float, bias: float) -> str | None:
-        if bias == math.inf:
-            return "finer time steps change the value more and more"
-        if not math.isfinite(bound):
-            return "the network, or the bound, is not finite at some points"
-        if self.pilot.missed(sample.paths) > max(bound / 2, self.tolerance.allows(errors[0].norm)):
-            return TOO_HEAVY
-        could_matter = _UNSEEN_OUTLIERS * sample.largest / sample.paths > bound / 10
-        if sample.support < _UNSEEN_OUTLIERS and (could_matter or not errors[0].norm):
-            return "almost every path is worth zero, or a few outweigh all the rest"
-        if any(error.is_dominated(self.pilot.rounding) for error in errors):
-            return "one point outweighs all the others"
-        return None
-
-    def _gradient_error(self, values: Values, rng: np.random.Generator, solution: Any) -> float | None:
-        """Compare differences across a short step in a random direction, on shared noise. That holds for any payoff."""
-        part, domain, d = self._parts[0], self.region.domain, self.region.domain.dimension
-        points, weights = self.region.draw(rng, max(self._count // 16, 256), 2)
-        step = np.zeros_like(points)
-        step[:, 1 : 1 + d] = 0.03 * np.ptp(points[:, 1 : 1 + d], axis=0).astype(bool) * points[:, 1 : 1 + d].std(0)
-        step *= rng.choice([-1.0, 1.0], step.shape)
-        if not step.any():
-            return None
-        ends, key = [np.clip(points + sign * step, *domain.box) for sign in (1, -1)], seeds(rng)
-        paths = power_of_two(part.mean_paths)
-        up, down = (
-            part.bias.ladder.draw(np.random.default_rng(key), end[:, None], REPLICATES, paths, solution).mean[..., 0]
-            for end in ends
+    def _forecast(
+        self,
+        errors: list[SquaredError],
+        simulator: Simulator,
+        rng: np.random.Generator,
+        alpha: float,
+        allowed: float,
+        work: float,
+    ) -> _Forecast:
+        """Choose the levels and the points for these errors, and say what bound they would give."""
+        self._last_error = sum(math.sqrt(error.estimate) for error in errors)
+        small_bias = max(allowed / 4, self._last_error / 5) / len(self._terms)
+        biases = [term.levels.aim(simulator, term.draw, rng, small_bias, work / 2) for term in self._terms]
+        # More points cure an error that is concentrated, and are taken when they are cheap.
+        cheap_work = max(work_in(0.2), min(work, work_in(8)) / 8)
+        affordable = min(cheap_work / sum(map(self._point_work, self._terms)), 2**23 / simulator.problem.dimension)
+        self._points = int(np.clip(power_of_two(affordable), LEAST_POINTS, _MOST_POINTS))
+        cautious = attempt.alpha_of_a_term(alpha, len(self._terms), self._pilot.has_levels) / 2
+        squares = [error.estimate + _CAUTION * margin(error.errors, cautious, self._points) for error in errors]
+        paths = self._points * REPLICATES * self._terms[0].mean_paths(simulator.block)
+        return _Forecast(
+            error=self._last_error,
+            least_error=sum(math.sqrt(error.lower_bound()) for error in errors),
+            sampled_bound=sum(map(math.sqrt, squares)),
+            biases=biases,
+            noises=[math.sqrt(error.variances.mean()) for error in errors],
+            missed=float(self._pilot.missed(paths)),
+            rounding=self._pilot.rounding,
         )
-        error = SquaredError(values(ends[0]) - values(ends[1]), up - down, weights)
-        is_known = 0 < error.norm < math.inf and math.isfinite(error.estimate)
-        return math.sqrt(error.estimate) / error.norm if is_known else None
+
+    def _is_settled(self, forecast: _Forecast, allowed: float) -> bool:
+        """Whether more paths would change neither the verdict nor, by much, the bound."""
+        if forecast.bound <= SAFE * allowed:
+            return True
+        # What rare paths hold falls only with more paths, however clear the error is.
+        if forecast.missed > max(allowed, forecast.error) / 4 > self._pilot.missed.always:
+            return False
+        surely_misses = forecast.least_error > 1.2 * allowed > 0
+        is_tight = forecast.least_error >= 0.6 * forecast.error and forecast.sampled_bound <= 1.2 * forecast.error
+        is_quiet = max(forecast.noises) <= max(0.5 * forecast.error, forecast.rounding)
+        return surely_misses or is_tight or is_quiet
+
+    def _lower_bias(
+        self, forecast: _Forecast, simulator: Simulator, rng: np.random.Generator, gain_for_work: float, work: float
+    ) -> bool:
+        """Aim below the largest step bias, if it is larger for its cost than this gain. Returns whether it changed."""
+        largest = max(forecast.biases)
+        term = self._terms[int(np.argmax(forecast.biases))]
+        before = term.levels.resolution
+        if largest > gain_for_work * term.levels.work:
+            term.levels.aim(simulator, term.draw, rng, 0.8 * largest, work / 2)
+        return term.levels.resolution != before

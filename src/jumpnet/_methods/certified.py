@@ -141,10 +141,10 @@ class CertifiedNetwork:
 
     def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
         """A new certificate, from fresh randomness unless a seed is given."""
-        from .._certify.any_function import certify_measured, measured
+        from .._certify.any_function import certify_candidate
+        from .._certify.residuals import Candidate
 
-        network = measured(self.problem, self.network)
-        return certify_measured(self.problem, network, self.certificate.tolerance, seed, budget, self.network)
+        return certify_candidate(self.problem, Candidate.of(self.network), self.certificate.tolerance, seed, budget)
 
     def summary(self) -> dict[str, Any]:
         """The facts that `jumpnet info --json` prints."""

@@ -1,43 +1,64 @@
 """The numbers behind the pictures."""
 
+import itertools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from .._certify.any_function import measured, new_certifier
-from .._core.budget import Budget, Clock
-from .._core.collectives import capacity
-from .._methods.certified import CertifiedNetwork
+from .._certify.confidence import REPLICATES, SquaredError
+from .._certify.failure_budget import ALPHA
+from .._certify.planner import Planner
+from .._certify.residuals import Candidate
+from .._certify.task import prepare
+from .._core.arrays import Float, Int, Points
+from .._core.budget import Budget, Clock, work_in
 from .._paths.simulator import Simulator
 from .._problem.laws import Discrete
 from .._sampling.estimate import Estimate, estimate_points
 from .._sampling.region_sampler import RegionSampler
 from .._sampling.tolerance import Tolerance
+from .certified import CertifiedNetwork
 
 # Each picture may spend about this long on Monte Carlo.
 _SECONDS = 10
+_SLICES = 3
+_POINTS_IN_SLICE = 81
+_CHECKED_EVERY = 10
+# As shares of the region's times. They narrow toward the horizon, where errors gather.
+_BANDS = (0, 0.2, 0.4, 0.6, 0.75, 0.87, 0.95, 0.99, 1)
+_POINTS_IN_BAND = 512
 
 
 class Slice(NamedTuple):
     """`reference` holds Monte Carlo values at the places `checked`, where the problem allows them."""
 
     name: str
-    places: np.ndarray
-    values: np.ndarray
-    checked: np.ndarray
+    places: Float[np.ndarray, " n"]
+    values: Float[np.ndarray, " n"]
+    checked: Int[np.ndarray, " few"]
     reference: Estimate | None
 
 
-def _sample(solution: CertifiedNetwork, count: int) -> np.ndarray:
-    points = RegionSampler(solution.domain).draw(np.random.default_rng(0), count)[0]
+class Bands(NamedTuple):
+    """Each band's middle, and its error less two standard errors, as estimated, and at most."""
+
+    times: Float[np.ndarray, " bands"]
+    low: Float[np.ndarray, " bands"]
+    error: Float[np.ndarray, " bands"]
+    high: Float[np.ndarray, " bands"]
+
+
+def _sample(solution: CertifiedNetwork) -> Points:
+    points = RegionSampler(solution.domain).draw(np.random.default_rng(0), 256).points
     return points[~solution.domain.outside(points)]
 
 
-def sensitivities(solution: CertifiedNetwork) -> tuple[tuple[str, ...], np.ndarray]:
-    points = _sample(solution, 256)
-    slopes = np.nan_to_num(solution.at_points(points, 1)[:, 1:])
-    return solution.domain.columns[1:], np.sqrt((slopes**2).mean(0)) * points[:, 1:].std(0)
+def sensitivities(solution: CertifiedNetwork) -> tuple[tuple[str, ...], Float[np.ndarray, " inputs"]]:
+    """Each input but t, and the root mean square of u's derivative in it, times its standard deviation."""
+    points = _sample(solution)
+    gradients = np.nan_to_num(solution.at_points(points, 1)[:, 1:])
+    return solution.domain.columns[1:], np.sqrt((gradients**2).mean(0)) * points[:, 1:].std(0)
 
 
 def slices(solution: CertifiedNetwork) -> list[Slice]:
@@ -45,39 +66,54 @@ def slices(solution: CertifiedNetwork) -> list[Slice]:
 
     The centre of a region in many dimensions is far from all the points that it holds, so it would mislead.
     """
-    domain, points = solution.domain, _sample(solution, 256)
-    values = solution.at_points(points)
-    centre = points[np.argsort(values)[2 * len(values) // 3]]
-    low, high = np.quantile(points, [0.01, 0.99], axis=0)
-    (low[0], high[0]), centre[0] = domain.times, 0.75 * domain.times[0] + 0.25 * domain.times[1]
-    columns = [0, *(1 + np.argsort(-sensitivities(solution)[1]))]
-    is_free = (high > low) & ~(
-        isinstance(domain.law, Discrete) & np.isin(range(len(low)), range(1, domain.dimension + 1))
-    )
+    domain = solution.domain
+    points = _sample(solution)
+    first, last = domain.times
+    typical = points[np.argsort(solution.at_points(points))[2 * len(points) // 3]]
+    ends = np.quantile(points, [0.01, 0.99], axis=0)
+    ends[:, 0] = first, last
+    typical[0] = 0.75 * first + 0.25 * last
+    is_free = ends[1] > ends[0]
+    if isinstance(domain.law, Discrete):
+        # Nothing is known between its outcomes.
+        is_free[domain.x_columns] = False
+    by_importance = [0, *(1 + np.argsort(-sensitivities(solution)[1]))]
     lines = []
-    for column in [column for column in columns if is_free[column]][:3] or [0]:
-        line = np.tile(centre, (81 if is_free[column] else 1, 1))
-        line[:, column] = np.linspace(low[column], high[column], len(line))
-        checked, reference = np.arange(0, len(line), 10), None
-        if solution.has_problem and not solution.problem.is_semilinear:
-            error = solution.certificate.absolute_error
-            tolerance = Tolerance(absolute=error / 2) if 0 < error < math.inf else Tolerance(1e-3)
-            reference = estimate_points(solution.problem, line[checked], tolerance, Budget(_SECONDS / 2), 0, False)
+    for column in [column for column in by_importance if is_free[column]][:_SLICES] or [0]:
+        line = np.tile(typical, (_POINTS_IN_SLICE if is_free[column] else 1, 1))
+        line[:, column] = np.linspace(ends[0, column], ends[1, column], len(line))
+        checked = np.arange(0, len(line), _CHECKED_EVERY)
+        values = solution.at_points(line, 0, "extrapolate")
         lines.append(
-            Slice(
-                domain.columns[column], line[:, column], solution.at_points(line, 0, "extrapolate"), checked, reference
-            )
+            Slice(domain.columns[column], line[:, column], values, checked, _reference(solution, line[checked]))
         )
     return lines
 
 
-def error_by_time(solution: CertifiedNetwork) -> np.ndarray:
-    """Rows: each band's middle, and its error less two standard errors, as estimated, and plus two."""
-    network, rng = measured(solution.problem, solution.network), np.random.default_rng(0)
-    double = Simulator(solution.problem, np.float64)
-    certifier = new_certifier(double, solution.certificate.tolerance, rng, network.solution)
-    certifier.read(network, rng, 1, _SECONDS * 1e9 * capacity() / 2, Clock(3 * _SECONDS), tight=True)
+def _reference(solution: CertifiedNetwork, points: Points) -> Estimate | None:
+    if not solution.has_problem or solution.problem.is_semilinear:
+        return None
+    error = solution.certificate.absolute_error
+    tolerance = Tolerance(absolute=error / 2) if 0 < error < math.inf else Tolerance(1e-3)
+    return estimate_points(solution.problem, points, tolerance, Budget(_SECONDS / 2), 0, False)
+
+
+def error_by_time(solution: CertifiedNetwork) -> Bands:
+    """On labels as fine as a certificate's would be."""
+    rng = np.random.default_rng(0)
+    candidate = Candidate.of(solution.network)
+    task = prepare(Simulator(solution.problem, np.float64), solution.certificate.tolerance, rng, candidate.function)
+    planner = Planner(task)
+    planner.validate(candidate, rng, ALPHA, work_in(_SECONDS / 2), Clock(3 * _SECONDS), tight=True)
+    plan = planner.plan(candidate)
+    term = plan.terms[0]
     first, last = solution.domain.times
-    edges = first + (last - first) * np.array([0, 0.2, 0.4, 0.6, 0.75, 0.87, 0.95, 0.99, 1] if last > first else [0, 1])
-    bands = [[e.lower_bound(), e.estimate, max(e.bound(1), e.estimate)] for e in certifier.by_time(network, rng, edges)]
-    return np.vstack([(edges[1:] + edges[:-1]) / 2, np.sqrt(bands).T])
+    edges = first + (last - first) * np.array(_BANDS if last > first else (0, 1))
+    squares = []
+    for start, end in itertools.pairwise(edges):
+        points, weights = task.region.draw(rng, _POINTS_IN_BAND)
+        points[:, 0] = rng.uniform(start, end, _POINTS_IN_BAND)
+        labels = term.hierarchy.draw(plan.simulator, rng, points[:, None], REPLICATES, term.paths).mean[..., 0]
+        error = SquaredError(candidate.values(points), labels, weights)
+        squares.append([error.lower_bound(), error.estimate, max(error.bound(ALPHA), error.estimate)])
+    return Bands((edges[1:] + edges[:-1]) / 2, *np.sqrt(squares).T)

@@ -1,1 +1,1 @@
-"""Monte Carlo with error bars: the pilot, levels, labels, and values at points."""
+"""From paths to means with honest errors: the pilot, labels for many points, and intervals at given ones."""

@@ -1,10 +1,14 @@
-"""Values and gradients at given points, by Monte Carlo, with 95% intervals."""
+"""Values and gradients at given points, by Monte Carlo and with no network."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .._core.arrays import Float, Points
 from .._core.budget import Budget, Clock
 from .._core.collectives import running, together
 from .._core.errors import InputError, ToleranceError, Unresolved
@@ -12,16 +16,25 @@ from .._paths.fingerprint import check_shared
 from .._paths.simulator import Simulator
 from .._problem.equation import Problem
 from .._problem.inputs import as_points
-from .gradients import gradients
-from .intervals import Series
-from .pilot import rms, run_pilot
-from .point_values import PointValues, reach_of
+from .gradients import Gradients, gradients
+from .intervals import ByPoint, Tally
+from .pilot import Pilot, rms, run_pilot
+from .point_values import PointValues
+from .reach import reach_of
+from .refinement import Refinement
 from .tolerance import Tolerance, check_positive, check_seed
+
+_DEFAULT_TOLERANCE = 1e-3
+# Gradients may take this many times the work of the values, or else this much.
+_GRADIENT_MULTIPLE = 20
+_LEAST_GRADIENT_WORK = 4e9
+# An error below this stands for none at all.
+_NOTHING = 1e-300
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """`error` is the half-width of a 95% interval, step bias included.
+    """`error` is the half-width of a 95% interval, step bias included. Each is a number or an array, as t and x are.
 
     `gradient` and `gradient_error`, if asked for, have a last axis: the coordinates, then the parameters.
     """
@@ -35,73 +48,16 @@ class Estimate:
 
     def __repr__(self) -> str:
         if np.ndim(self.value):
-            return (
-                f"Estimate({np.size(self.value)} points, error <= {np.max(self.error, initial=0):.2g}, met={self.met})"
-            )
+            largest = np.max(self.error, initial=0)
+            return f"Estimate({np.size(self.value)} points, error <= {largest:.2g}, met={self.met})"
         return f"Estimate({self.value:.8g} +- {self.error:.2g}, met={self.met})"
-
-
-def _check_points(problem: Problem, points: np.ndarray) -> None:
-    """Monte Carlo needs no region: any x will do, at any time up to the horizon."""
-    low, high = problem.domain.box.copy()
-    low[: 1 + problem.dimension], high[: 1 + problem.dimension] = -np.inf, np.inf
-    low[0], high[0] = 0, problem.horizon
-    for row, column in np.argwhere(~((points >= low) & (points <= high) & np.isfinite(points)))[:1]:
-        name, ends = problem.domain.columns[column], f"[{low[column]:g}, {high[column]:g}]"
-        cause = f"is not within {ends}" if np.isfinite(points[row, column]) else "is not finite"
-        raise InputError(f"row {row + 1}: {name} = {points[row, column]:.10g} {cause}")
-
-
-def estimate_points(
-    problem: Problem, points: np.ndarray, tolerance: Tolerance, clock: Budget, seed: int, gradient: bool
-) -> Estimate:
-    if problem.is_semilinear:
-        raise InputError(
-            "equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network"
-        )
-    _check_points(problem, points)
-    value, error, reason = np.zeros(len(points)), np.zeros(len(points)), None
-    if not len(points):
-        return Estimate(value, error, True, *np.zeros((2, 0, points.shape[1] - 1)) if gradient else ())
-    unknown = np.full((2, len(points), points.shape[1] - 1), [[[np.nan]], [[np.inf]]])
-    try:
-        double = Simulator(problem, np.float64, clock)
-        pilot = run_pilot(double, points, tolerance, np.random.default_rng(seed))
-    except Unresolved as cause:
-        nothing: Any = unknown if gradient else (None, None)
-        return Estimate(value + np.nan, error + np.inf, False, nothing[0], nothing[1], f"unresolved: {cause}")
-    if not (live := points[:, 0] < problem.horizon).all():
-        value[~live] = pilot.double.payoff(points[~live])
-        for row in np.flatnonzero(~np.isfinite(value))[:1]:
-            raise InputError(f"equation.terminal: the payoff is NaN or infinite at row {row + 1}")
-    work = 0.0
-    if live.any():
-
-        def target(values: np.ndarray) -> np.ndarray:
-            value[live] = values[:, 0]
-            return np.array(max(tolerance.allows(rms(value)), 1e-300 * (not values.any())))
-
-        series = Series(pilot, PointValues(pilot, points[live], seed), lambda rows: reach_of(pilot, points[live][rows]))
-        reason = series.refine(target, Clock(clock.left() / (2 if gradient else 1)))
-        value[live] = series.value[:, 0]
-        error[live], work = np.where(series.error[:, 0] < 1e-300, 0, series.error[:, 0]), series.work
-        if reason and not value.any() and not tolerance.absolute:
-            reason = "every path is worth zero, so no relative tolerance can be met; give an absolute one"
-    slopes: Any = None, None
-    if gradient:
-        allowed, most = tolerance.allows(rms(np.nan_to_num(value))), max(20 * work, 4e9)
-        try:
-            slopes = gradients(pilot, points, seed, allowed, most, clock)
-        except Unresolved:
-            slopes = unknown
-    return Estimate(value, error, reason is None, slopes[0], slopes[1], reason)
 
 
 def estimate(
     problem: Problem,
-    t: Any,
-    x: Any = None,
-    parameters: Any = None,
+    t: ArrayLike,
+    x: ArrayLike | None = None,
+    parameters: Mapping[str, ArrayLike] | ArrayLike | None = None,
     *,
     tol: float | None = None,
     abs_tol: float | None = None,
@@ -119,13 +75,104 @@ def estimate(
         with together():
             check_positive("the budget", budget)
             check_seed(seed)
-            tolerance = Tolerance.of(tol, abs_tol, 1e-3)
-            points, shape = as_points(problem.domain, t, x, parameters)
-        points = np.asarray(points)
+            tolerance = Tolerance.of(tol, abs_tol, _DEFAULT_TOLERANCE)
+            rows, shape = as_points(problem.domain, t, x, parameters)
+        points = np.asarray(rows)
         check_shared(problem, "estimate", points=points, tolerances=tolerance, seeds=seed, options=gradient)
-        result = estimate_points(problem, points, tolerance, Budget(budget), seed, gradient)
-    arrays: Any = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
-    result = replace(result, **{name: value.reshape(shape + value.shape[1:])[()] for name, value in arrays.items()})
+        flat = estimate_points(problem, points, tolerance, Budget(budget), seed, gradient)
+
+    def shaped(array: np.ndarray | None) -> np.ndarray | None:
+        return None if array is None else array.reshape(shape + array.shape[1:])[()]
+
+    result = Estimate(
+        shaped(flat.value),
+        shaped(flat.error),
+        flat.met,
+        shaped(flat.gradient),
+        shaped(flat.gradient_error),
+        flat.reason,
+    )
     if not result.met:
         raise ToleranceError(f"the tolerance {tolerance} was missed: {result.reason}", result)
     return result
+
+
+def estimate_points(
+    problem: Problem, points: Points, tolerance: Tolerance, clock: Budget, seed: int, gradient: bool
+) -> Estimate:
+    """For rows of points. A missed tolerance shows in the result."""
+    if problem.is_semilinear:
+        raise InputError(
+            "equation.source: it uses u, which plain Monte Carlo cannot price; use solve, which fits a network"
+        )
+    _check_points(problem, points)
+    value = np.full(len(points), np.nan)
+    error = np.full(len(points), np.inf)
+    derivatives = Gradients.unknown(points)
+    reason = None
+    if len(points):
+        try:
+            pilot = run_pilot(Simulator(problem, np.float64, clock), points, tolerance, np.random.default_rng(seed))
+        except Unresolved as cause:
+            reason = f"unresolved: {cause}"
+        else:
+            seconds = clock.left() / 2 if gradient else clock.left()
+            value, error, reason, work = _values(pilot, points, tolerance, Clock(seconds), seed)
+            if gradient:
+                allowed = tolerance.allows(rms(np.nan_to_num(value)))
+                most_work = max(_GRADIENT_MULTIPLE * work, _LEAST_GRADIENT_WORK)
+                with contextlib.suppress(Unresolved):
+                    derivatives = gradients(pilot, points, seed, allowed, most_work, clock)
+    if not gradient:
+        return Estimate(value, error, reason is None, reason=reason)
+    return Estimate(value, error, reason is None, derivatives.value, derivatives.error, reason)
+
+
+def _check_points(problem: Problem, points: Points) -> None:
+    """Monte Carlo needs no region: any x will do, at any time up to the horizon."""
+    domain = problem.domain
+    box = domain.box.copy()
+    box[:, 0] = 0, problem.horizon
+    box[:, domain.x_columns] = [[-np.inf], [np.inf]]
+    low, high = box
+    faults = np.argwhere(~((points >= low) & (points <= high) & np.isfinite(points)))
+    if len(faults):
+        row, column = faults[0]
+        entry = points[row, column]
+        cause = f"is not within [{low[column]:g}, {high[column]:g}]" if np.isfinite(entry) else "is not finite"
+        raise InputError(f"row {row + 1}: {domain.columns[column]} = {entry:.10g} {cause}")
+
+
+class _Values(NamedTuple):
+    value: Float[np.ndarray, " n"]
+    error: Float[np.ndarray, " n"]
+    reason: str | None
+    work: float
+
+
+def _values(pilot: Pilot, points: Points, tolerance: Tolerance, clock: Clock, seed: int) -> _Values:
+    value = np.zeros(len(points))
+    error = np.zeros(len(points))
+    is_live = points[:, 0] < pilot.simulator.problem.horizon
+    if not is_live.all():
+        value[~is_live] = pilot.double.payoff(points[~is_live])
+        if not np.isfinite(value).all():
+            raise InputError(
+                f"equation.terminal: the payoff is NaN or infinite at row {np.isfinite(value).argmin() + 1}"
+            )
+    if not is_live.any():
+        return _Values(value, error, None, 0)
+    live = points[is_live]
+
+    def allowance(values: ByPoint) -> np.ndarray:
+        value[is_live] = values[:, 0]
+        # A value that is surely zero meets any tolerance.
+        return np.array(max(tolerance.allows(rms(value)), 0 if values.any() else _NOTHING))
+
+    refinement = Refinement(Tally(pilot, PointValues(pilot, live, seed), lambda rows: reach_of(pilot, live[rows])))
+    reason = refinement.run(allowance, clock)
+    value[is_live] = refinement.value[:, 0]
+    error[is_live] = np.where(refinement.error[:, 0] < _NOTHING, 0, refinement.error[:, 0])
+    if reason and not value.any() and not tolerance.absolute:
+        reason = "every path is worth zero, so no relative tolerance can be met; give an absolute one"
+    return _Values(value, error, reason, refinement.work)

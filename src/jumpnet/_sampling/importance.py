@@ -1,8 +1,9 @@
-"""Points of the region, with more of them in its tails and near its edges, and weights that undo that.
+"""Importance sampling of the region: more points in its tails and near its edges, and weights that undo that.
 
 A network has seen few such points, so it errs most there. A tenth of its squared error can lie beyond four standard
 deviations, which a plain sample hardly touches, and a bound from that sample would be too small. The same
 holds at the faces of a box and at the ends of a parameter's range, where u may turn rough, as at zero volatility.
+The region's own law is part of the mixture, which bounds the weights (Hesterberg, 1995).
 """
 
 from collections.abc import Callable
@@ -11,9 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from .region_sampler import RegionSampler
+from .._core.arrays import Float, Points
+from .region_sampler import RegionSampler, WeightedPoints
 
-Values = Callable[[np.ndarray], np.ndarray]
+# A function of points, such as a network.
+Values = Callable[[Points], Float[np.ndarray, " n"]]
+Scores = Float[np.ndarray, "n d"]
 
 
 class _Mixture(NamedTuple):
@@ -27,65 +31,75 @@ class _Mixture(NamedTuple):
     reach: float
 
 
+# A solution refuses points beyond a score of 5.5, so this covers all that it accepts.
 _FOR_TAILS = _Mixture(0.2, 0.05, 6)
 # A score of 4.5 is within a few millionths of the range from its end.
 _FOR_FACES = _Mixture(0.1, 0.15, 4.5)
 _FOR_PARAMETERS = _Mixture(0, 0.3, 4.5)
-# The most numbers in one piece of the work.
-_PIECE = 2**20
+_SCORE_STEP = 0.3
+_REMOTE_COORDINATES = 7
+_NUMBERS_AT_ONCE = 2**20
 
 
-class TiltedSampler:
+class ImportanceSampler:
     """It works on x's normal scores, where a change along any one direction has a known density, whatever the law."""
 
     def __init__(self, region: RegionSampler, values: Values, rng: np.random.Generator) -> None:
-        self._region, d = region, region.domain.dimension
-        self._height = max(_PIECE // d, 1)
-        self._mixture = _FOR_FACES if region.domain.law and region.domain.law.is_bounded else _FOR_TAILS
-        starts, _ = region.draw(rng, int(np.clip(512 // d, 4, 32)))
+        domain = region.domain
+        d = domain.dimension
+        self._region = region
+        self._height = max(_NUMBERS_AT_ONCE // d, 1)
+        self._mixture = _FOR_FACES if domain.law and domain.law.is_bounded else _FOR_TAILS
+        starts = region.draw(rng, int(np.clip(512 // d, 4, 32))).points
         with np.errstate(all="ignore"):
-            slopes = np.array([self._slopes(values, start, rng.standard_normal(d)) for start in starts])
-            slopes /= np.linalg.norm(slopes, axis=1, keepdims=True)
+            gradients = np.array([self._gradient(values, start, rng.standard_normal(d)) for start in starts])
+            gradients /= np.linalg.norm(gradients, axis=1, keepdims=True)
         # Where the function is flat, or not finite, the diagonal serves as well as any direction.
-        self._directions = np.where(np.isfinite(slopes).all(1, keepdims=True), slopes, d**-0.5)
+        self._directions = np.where(np.isfinite(gradients).all(1, keepdims=True), gradients, d**-0.5)
 
-    def _slopes(self, values: Values, start: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def _gradient(self, values: Values, start: Points, scores: Float[np.ndarray, " d"]) -> Float[np.ndarray, " d"]:
         """Rough differences in each score, at the t and the parameters of `start`."""
-        d, heights = len(scores), list[float]()
+        d = len(scores)
+        heights: list[float] = []
+        # Row d of the steps is zero.
         for first in range(0, d + 1, self._height):
-            steps = 0.3 * np.eye(min(self._height, d + 1 - first), d, first)
+            steps = _SCORE_STEP * np.eye(min(self._height, d + 1 - first), d, first)
             points = np.tile(start, (len(steps), 1))
-            points[:, 1 : 1 + d] = self._region.at_scores(scores + steps)
+            points[:, self._region.domain.x_columns] = self._region.at_scores(scores + steps)
             heights.extend(values(points))
         return np.subtract(heights[:d], heights[d])
 
-    def draw(self, rng: np.random.Generator, count: int, power: float) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, rng: np.random.Generator, count: int, power: float) -> WeightedPoints:
         """As `RegionSampler.draw`."""
-        plain, weights = self._region.draw(rng, count, power)
-        points, factors = self.moved(rng, plain)
         domain = self._region.domain
+        plain = self._region.draw(rng, count, power)
+        points, factors = self.moved(rng, plain.points)
         if domain.parameters:
-            low, high = domain.box[:, 1 + domain.dimension :]
-            scores, more = _scores(rng, count, _FOR_PARAMETERS, np.eye(1, len(low)))
-            points[:, 1 + domain.dimension :] = (low + (high - low) * special.ndtr(scores)).clip(low, high)
+            low, high = domain.box[:, domain.parameter_columns]
+            scores, more = _mixed_scores(rng, count, _FOR_PARAMETERS, np.eye(1, len(low)))
+            points[:, domain.parameter_columns] = (low + (high - low) * special.ndtr(scores)).clip(low, high)
             factors *= more
-        return points, weights * factors
+        return WeightedPoints(points, plain.weights * factors)
 
-    def moved(self, rng: np.random.Generator, plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The points with a new x each, and their weights. An x that a solution would refuse gets none."""
-        points, weights, d = plain.copy(), np.empty(len(plain)), self._region.domain.dimension
-        for rows in (slice(first, first + self._height) for first in range(0, len(plain), self._height)):
-            scores, weights[rows] = _scores(rng, len(points[rows]), self._mixture, self._directions)
-            points[rows, 1 : 1 + d] = self._region.at_scores(scores)
-        outside = self._region.domain.outside(points)
-        points[outside], weights[outside] = plain[outside], 0
-        return points, weights
+    def moved(self, rng: np.random.Generator, plain: Points) -> WeightedPoints:
+        """The points with a new x each. An x that a solution would refuse gets no weight."""
+        domain = self._region.domain
+        points = plain.copy()
+        weights = np.empty(len(plain))
+        for first in range(0, len(plain), self._height):
+            rows = slice(first, first + self._height)
+            scores, weights[rows] = _mixed_scores(rng, len(points[rows]), self._mixture, self._directions)
+            points[rows, domain.x_columns] = self._region.at_scores(scores)
+        outside = domain.outside(points)
+        points[outside] = plain[outside]
+        weights[outside] = 0
+        return WeightedPoints(points, weights)
 
 
-def _scores(
-    rng: np.random.Generator, count: int, mixture: _Mixture, gradients: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of normal scores from the mixture, and their weights."""
+def _mixed_scores(
+    rng: np.random.Generator, count: int, mixture: _Mixture, gradients: Float[np.ndarray, "k d"]
+) -> tuple[Scores, Float[np.ndarray, " n"]]:
+    """Rows of normal scores from the mixture, and their weights: the normal density over the mixture's."""
     d = gradients.shape[1]
     scores = rng.standard_normal((count, d))
     kinds = rng.random(count)
@@ -101,18 +115,19 @@ def _scores(
     return scores, 1 / density
 
 
-def remotest(region: RegionSampler, rng: np.random.Generator) -> np.ndarray:
-    """Points as far out as these go, both ways along the diagonal and along some coordinates, at the first time."""
-    d, count = region.domain.dimension, min(region.domain.dimension, 7)
-    directions = np.vstack([np.full(d, d**-0.5), np.linspace(0, d - 1, count).round()[:, None] == np.arange(d)])
-    points = region.draw(rng, 2 * len(directions))[0]
-    points[:, 0] = region.domain.times[0]
-    points[:, 1 : 1 + d] = region.at_scores(_FOR_TAILS.reach * np.vstack([directions, -directions]))
-    points[:] = points.clip(*region.domain.box)
-    return points
-
-
-def _density(scores: np.ndarray, reach: float) -> np.ndarray:
+def _density(scores: Scores, reach: float) -> Float[np.ndarray, " n"]:
     """Of a move along one of the columns' directions, taken at random, as a multiple of the normal density."""
     ratios = np.exp(np.minimum(scores**2, reach**2) / 2) * (np.abs(scores) <= reach)
     return ratios.mean(1) * (2 * np.pi) ** 0.5 / (2 * reach)
+
+
+def remotest(region: RegionSampler, rng: np.random.Generator) -> Points:
+    """Points as far out as these go, both ways along the diagonal and along some coordinates, at the first time."""
+    domain = region.domain
+    d = domain.dimension
+    coordinates = np.linspace(0, d - 1, min(d, _REMOTE_COORDINATES)).round()
+    directions = np.vstack([np.full(d, d**-0.5), coordinates[:, None] == np.arange(d)])
+    points = region.draw(rng, 2 * len(directions)).points
+    points[:, 0] = domain.times[0]
+    points[:, domain.x_columns] = region.at_scores(_FOR_TAILS.reach * np.vstack([directions, -directions]))
+    return points.clip(*domain.box)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.arrays import Float, Points, Seeds
 from .._core.errors import Unresolved
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
@@ -17,11 +18,12 @@ from .._paths.schemes.stepped import Stepped
 from .._paths.simulator import Simulator
 from .._paths.state import FORCED
 from .._paths.visits import Visits
+from .multilevel import LEVELS_FOR_BIAS
 
 # Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
 VISIT_PATHS = 16
-# Three more levels must fit above the coarsest one, to measure its bias.
-FINEST_BASE = MAX_LEVEL - 3
+# More levels must fit above the coarsest one, to measure its bias.
+FINEST_BASE = MAX_LEVEL - LEVELS_FOR_BIAS
 # The most for a step times a rate. An explicit step turns unstable at 2.
 _STEP_TIMES_RATE = 1.5
 # The most jumps that a cell may expect. Far beyond one, the jumps cut the steps and levels stop refining them.
@@ -41,7 +43,7 @@ _WORK = 3e8
 _NUMBERS = 2**21
 
 
-def coarsest_level(simulator: Simulator, starts: np.ndarray, rng: np.random.Generator) -> int:
+def coarsest_level(simulator: Simulator, starts: Points, rng: np.random.Generator) -> int:
     """For a simulator in double precision, which is also told how many jumps to expect.
 
     The first of the `starts` matter most: where paths are dear, only those are followed.
@@ -58,7 +60,7 @@ def coarsest_level(simulator: Simulator, starts: np.ndarray, rng: np.random.Gene
     return 0
 
 
-def explicit_level(simulator: Simulator, starts: np.ndarray, rng: np.random.Generator) -> int:
+def explicit_level(simulator: Simulator, starts: Points, rng: np.random.Generator) -> int:
     """The first level at which plain Euler steps over the whole time would be stable at these points."""
     if not isinstance(simulator.scheme, Stepped):
         return 0
@@ -74,10 +76,10 @@ def _levels_over(multiple: float, limit: float = _STEP_TIMES_RATE) -> int:
 class _Ends(NamedTuple):
     """For each start, the sorted ends of its paths: each coordinate's displacement, and the log discount."""
 
-    values: np.ndarray
+    values: Float[np.ndarray, "starts d+1 paths"]
 
     def agrees_with(self, finer: "_Ends") -> bool:
-        """By the transport distance between the laws, less their outer twentieths.
+        """By the Wasserstein distance between the laws, less their outer twentieths.
 
         It is never more than the distance between coupled paths, and unlike that it also falls for a variance that
         sits on its floor, whose paths converge in law but hardly at all one by one.
@@ -93,7 +95,7 @@ class _Ends(NamedTuple):
 
 
 class _Survey:
-    def __init__(self, simulator: Simulator, starts: np.ndarray, words: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, simulator: Simulator, starts: Points, words: Seeds, rng: np.random.Generator) -> None:
         self.simulator = simulator
         self.starts = starts
         self.words = words
@@ -104,7 +106,7 @@ class _Survey:
         affordable = min(_WORK / self.simulator.cost(level), _NUMBERS / self.simulator.problem.dimension) / paths
         return np.repeat(self.starts[: max(int(affordable), 1)], _ROWS, 0)
 
-    def _visit(self, rows: np.ndarray, level: int, until: np.ndarray | None, is_final: bool) -> Visits | None:
+    def _visit(self, rows: Points, level: int, until: np.ndarray | None, is_final: bool) -> Visits | None:
         """None if some paths are not finite, unless that `is_final`."""
         words = self.words[: len(rows)]
         visits = self.simulator.visit(rows, words, VISIT_PATHS, level, until, FORCED)
@@ -118,14 +120,14 @@ class _Survey:
         shares = np.resize(np.arange(1, _ROWS + 1) / _ROWS, len(rows))
         times = rows[:, 0] + shares * (self.simulator.problem.horizon - rows[:, 0])
         visits = self._visit(rows, level, times, is_final)
-        return visits and visits.as_points(rows, times)
+        return None if visits is None else visits.as_points(rows, times)
 
     def count_jumps(self, visited: np.ndarray | None) -> None:
         assert visited is not None
         rates = self.simulator.intensities(visited.reshape(-1, visited.shape[2]))
         self.simulator.expect(rates.mean(1) * self.simulator.span, self.simulator.span)
 
-    def _wanted(self, points: np.ndarray, level: int) -> tuple[int, int]:
+    def _wanted(self, points: Points, level: int) -> tuple[int, int]:
         """The levels that the typical rates at these points call for, and that the largest explicit rate does."""
         scheme = self.simulator.scheme
         assert isinstance(scheme, Stepped)
@@ -156,7 +158,8 @@ class _Survey:
         typical, stable = self._wanted(np.repeat(self.starts[:, None], VISIT_PATHS, 1), 0)
         # Long steps can overflow where short ones do not, but not for ever.
         last_chance = min(max(8, typical + 2, stable + 2), FINEST_BASE)
-        level = least = 0
+        level = 0
+        least = 0
         while True:
             visited = self.visited(level, is_final=level >= last_chance)
             if visited is None:

@@ -1,29 +1,18 @@
-"""What the payoff does where paths seldom go.
+"""How much of the mean lies on paths that are seldom drawn, from the payoff's change at far quantiles.
 
-Each source of noise is set to its far quantiles, one direction at a time, and the change in the payoff is read
-there. With a change c(p) at tail probability p, the part of the mean beyond p is the integral of p c(p) over log p.
-That says whether the mean exists, which marks need a tilt, and how much any number of paths is likely to miss.
+With a change c(p) at tail probability p, the part of the mean beyond p is the integral of p c(p) over log p. That
+says whether the mean exists, which marks need a tilt, and how much any number of paths is likely to miss.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from .._core import limits
-from .._core.errors import InputError, Unresolved
-from .._core.kernels import kernel, precision
-from .._core.variates import far_normal
 from .._paths.jumps.tilting import Tilt, can_tilt
-from .._paths.noise import seeds
 from .._paths.simulator import Simulator
-from .._paths.state import FORCED, Probe
-from .._paths.traced_model import Term, over_paths
-from .._paths.visits import Visits
-from .resolution import VISIT_PATHS
+from .._paths.state import FORCED
 
 # Intervals are never narrower than this many of the largest distance from a typical value, over the paths' number.
 UNSEEN = 5
@@ -31,9 +20,7 @@ TOO_HEAVY = (
     "the payoff's tail is too heavy, so that much of the mean lies on paths that are almost never drawn "
     "(for a call, price the put and use parity)"
 )
-_CHANCES = 10.0 ** -np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32, 48, 64, 128, 256])
-# Time steps that are stable on real paths need not be so further out than this.
-_LEAST_CHANCE_FOR_STEPS = 1e-24
+CHANCES = 10.0 ** -np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32, 48, 64, 128, 256])
 # Uniform draws have 32 bits, and a tilt's values must stay well within double precision.
 _LEAST_DRAWN = 2.0**-33
 _LEAST_TILTED = 1e-64
@@ -44,22 +31,9 @@ _PATHS_WORTH_SAVING = 1e5
 # The probes give an order of magnitude, so what they find counts twice.
 _SAFETY = 2
 _PATH_COUNTS = 2.0 ** np.arange(8, 41)
-# Doublings of a mark that has no exponential moment, and the growth over one of them that no polynomial has.
-_DOUBLINGS = 2.0 ** np.arange(1, 31)
-_EXPONENTIAL_GROWTH = 2.0**60
-# It must also end beyond this, since a smooth step grows as fast while it is tiny.
-_VAST = 1e30
-# Paths whose moves stay within this power of their start have not been blown up by the time steps.
-_TAME_POWER = 8
-# The exponential of anything less is zero in double precision.
-_UNDERFLOW = -745
-_MOST_STARTS = 4
-_MOST_DIRECTIONS = 4
-_NUMBERS = 2**21
-_WORK = 3e8
 
 
-class _Tail(NamedTuple):
+class Tail(NamedTuple):
     """One end of one source of noise, from one start. A path draws from that source `draws` times."""
 
     chances: np.ndarray
@@ -70,10 +44,10 @@ class _Tail(NamedTuple):
     side: int = 1
 
     @classmethod
-    def of(cls, changes: np.ndarray, *more: Any) -> "_Tail":
+    def of(cls, changes: np.ndarray, draws: float, place: int | None = None, side: int = 1) -> "Tail":
         """It ends where the payoff overflows. Where the payoff is NaN, it is for the paths to object."""
         finite = int(np.cumprod(~np.isinf(changes)).sum())
-        return cls(_CHANCES[:finite], np.nan_to_num(changes[:finite]), *more)
+        return cls(CHANCES[:finite], np.nan_to_num(changes[:finite]), draws, place, side)
 
     def beyond(self, power: int = 1) -> np.ndarray:
         """The part of a moment of the change that lies beyond each chance. It is infinite if the moment is."""
@@ -90,7 +64,7 @@ class _Tail(NamedTuple):
             rest = np.exp(logs[-1]) / (rate if has_trend else 1) if rate > 1e-6 or not has_trend else np.inf
         return np.cumsum(np.append(parts, rest)[::-1])[::-1]
 
-    def at(self, chance: Any, values: np.ndarray) -> np.ndarray:
+    def at(self, chance: np.ndarray | float, values: np.ndarray) -> np.ndarray:
         """Values that belong to the chances, interpolated."""
         logs = np.log(np.clip(values, 1e-300, 1e300))
         return np.exp(np.interp(-np.log(chance), -np.log(self.chances), logs))
@@ -106,7 +80,7 @@ class _Tail(NamedTuple):
 
 @dataclass(frozen=True)
 class Tails:
-    ends: list[_Tail]
+    ends: list[Tail]
 
     def tilts(self, simulator: Simulator, allowed: float) -> list[Tilt]:
         """For the marks whose variance lies mostly far out, and is large beside the error that is allowed."""
@@ -126,10 +100,10 @@ class Tails:
         return [tilt for tilt in tilts.values() if tilt.least < tilt.chance]
 
     def missed(self, tilts: list[Tilt]) -> "Missed":
-        least = {(tilt.place, tilt.side): tilt.least for tilt in tilts}
+        least: dict[tuple[int | None, int], float] = {(tilt.place, tilt.side): tilt.least for tilt in tilts}
         masses = np.zeros(len(_PATH_COUNTS))
         for tail in self.ends:
-            key: Any = tail.place, tail.side
+            key = tail.place, tail.side
             masses = np.maximum(masses, tail.at(least[key], tail.beyond()) if key in least else tail.missed())
         return Missed(_SAFETY * np.maximum.accumulate(masses[::-1])[::-1])
 
@@ -140,178 +114,10 @@ class Missed:
 
     masses: np.ndarray
 
-    def __call__(self, paths: Any) -> Any:
+    def __call__(self, paths: np.ndarray | float) -> np.ndarray:
         return self.masses[np.maximum(np.searchsorted(_PATH_COUNTS, paths, side="right") - 1, 0)]
 
     @property
     def always(self) -> float:
         """What no number of paths would find."""
         return float(self.masses[-1])
-
-
-@np.errstate(all="ignore")
-def probe_tails(simulator: Simulator, starts: np.ndarray, level: int, rng: np.random.Generator) -> Tails:
-    """For a simulator in double precision. A payoff whose mean is infinite is refused."""
-    problem = simulator.problem
-    rows = 2 * len(_CHANCES) * VISIT_PATHS
-    affordable = min(_NUMBERS / problem.dimension, _WORK / simulator.cost(level)) / rows
-    directions = int(np.clip(affordable, 1, _MOST_DIRECTIONS))
-    live = starts[starts[:, 0] < problem.horizon]
-    ends = []
-    for start in live[: int(np.clip(affordable / directions, 1, _MOST_STARTS))]:
-        prober = _Prober(simulator, start, level, seeds(rng, 1), directions)
-        prober.check_collapse()
-        ends += prober.brownian_tails()
-        for place in range(len(simulator.model.terms)):
-            ends += prober.mark_tails(place)
-    return Tails([tail for tail in ends if len(tail.chances)])
-
-
-@kernel("count")
-def _far_moves(term: Term, t: Array, x: Array, parameters: dict[str, Array], count: int) -> Array:
-    """The sizes of marks at each far quantile, with shape (components, d, marks).
-
-    One component of the mark goes far at a time, for the `count` that go furthest. The marks are those of the upper
-    tail, then those of the lower one, and then, for a law with no exponential moment, doublings of the median.
-    """
-    law = term.marks(**parameters)
-    tails = law.tails()
-    median = tails.far_quantile(jnp.full((1, 1), 0.5), 1)
-    far = [tails.far_quantile(jnp.asarray(_CHANCES)[None], side) for side in (1, -1)]
-    marks = jnp.hstack([*far, median * _DOUBLINGS] if law.is_subexponential else far)
-
-    def sizes(marks: Array) -> Array:
-        z = jnp.broadcast_to(marks, (*term.mark_shape, marks.shape[1])) if term.mark_shape else marks[0]
-        moves = over_paths(term.size, parameters, t=t, x=x[:, None], z=z)
-        return jnp.broadcast_to(moves, (len(x), marks.shape[1]))
-
-    def one_at_a_time(distances: Array) -> Array:
-        chosen = lax.top_k(distances, min(count, len(distances)))[1]
-        return (chosen[:, None] == jnp.arange(len(distances)))[..., None]
-
-    if term.clocks > 1:
-        moves = sizes(marks)
-        return jnp.where(one_at_a_time(jnp.abs(moves[:, 3] - moves[:, len(_CHANCES) + 3])), moves, 0)
-    if len(marks) == 1:
-        return sizes(marks)[None]
-    return jax.vmap(sizes)(jnp.where(one_at_a_time(far[0][:, 3] - far[1][:, 3]), marks, median))
-
-
-class _Prober:
-    """The probes from one start."""
-
-    def __init__(self, simulator: Simulator, start: np.ndarray, level: int, words: np.ndarray, directions: int) -> None:
-        self.simulator = simulator
-        self.start = start
-        self.level = level
-        self.words = words
-        self.directions = directions
-        self.span = simulator.problem.horizon - start[0]
-        plain = self._visit(1, None)
-        simulator.checked(plain, start[None], words, level)
-        self.plain = self._payoffs(plain)
-        self.typical = np.median(self.plain, axis=-1, keepdims=True)
-        self.centre = Visits(*(np.median(part, axis=-1, keepdims=True) for part in plain))
-
-    def _visit(self, rows: int, probe: Probe | None) -> Visits:
-        starts = np.tile(self.start, (rows, 1))
-        return self.simulator.visit(starts, np.tile(self.words, (rows, 1)), VISIT_PATHS, self.level, probe=probe)
-
-    def _payoffs(self, visits: Visits) -> np.ndarray:
-        """Each payoff at the visits, discounted: (payoffs, rows, paths). A source counts for all the time."""
-        model = self.simulator.model
-        rows, _, paths = visits.position.shape
-        times = np.full(rows, self.start[0] + self.span / 2)
-        points = visits.as_points(np.tile(self.start, (rows, 1)), times).reshape(rows * paths, -1)
-        terminal = self.simulator.evaluate(model.terminal, points)
-        values = [terminal]
-        if model.source:
-            # A u that does not grow: how the source grows with u is bounded elsewhere.
-            u = np.full(len(points), self.simulator.payoff(self.start[None])[0])
-            values.append(self.span * self.simulator.evaluate(model.source, points, u))
-        return np.reshape(values, (-1, rows, paths)) * np.exp(visits.log_discount)
-
-    def brownian_tails(self) -> list[_Tail]:
-        """Along the diagonal of the drivers, and along single ones, for the increment over the whole time."""
-        scheme = self.simulator.scheme
-        if not scheme.drivers:
-            return []
-        singles = np.unique(np.linspace(0, scheme.drivers - 1, (self.directions - 1) * (scheme.drivers > 1)).round())
-        directions = np.vstack(
-            [np.full(scheme.drivers, scheme.drivers**-0.5), singles[:, None] == range(scheme.drivers)]
-        )
-        chances = _CHANCES if scheme.is_exact else _CHANCES[_CHANCES >= _LEAST_CHANCE_FOR_STEPS]
-        scores = np.tile(far_normal(chances), 2 * len(directions))
-        probe = Probe(np.repeat(np.vstack([directions, -directions]), len(chances), 0), scores)
-        changes = np.abs(self._payoffs(self._visit(len(scores), probe)) - self.typical).sum(0).mean(1)
-        return [_Tail.of(row, 1.0) for row in changes.reshape(-1, len(chances))]
-
-    def check_collapse(self) -> None:
-        """A volatility of 100 takes every path to zero, far quantiles too, while the price keeps its mean."""
-        problem = self.simulator.problem
-        collapses = problem.geometric & (self.centre.displacement[0, :, 0] < _UNDERFLOW)
-        if collapses.any() and self.simulator.scheme.drivers:
-            risen = self.centre._replace(position=np.where(collapses[:, None], _VAST**2, self.centre.position))
-            if (np.abs(self._payoffs(risen)) > _VAST**0.5).any():
-                raise Unresolved(TOO_HEAVY)
-
-    def mark_tails(self, place: int) -> list[_Tail]:
-        """One more jump: at the end of a typical path and, if the rest of a path could notice it, at the start."""
-        model = self.simulator.model
-        term = model.terms[place]
-        count = self.simulator.jumps[place] * self.span / self.simulator.span
-        if "z" not in term.size.uses or not count > 0:
-            return []
-        at_end = self._jumped(term, self.simulator.problem.horizon, self.centre.position[0])
-        changes = np.abs(self._payoffs(self.centre._replace(position=at_end)) - self._payoffs(self.centre)).sum(0)
-        tails = self._judged(place, count, changes)
-        # A vast jump would set off a storm of others under an intensity that depends on the state.
-        is_noticed = any("x" in program.uses for program in (model.drift, model.diffusion, model.discount))
-        if is_noticed and not any("x" in other.intensity.uses for other in model.terms):
-            if self.simulator.scheme.is_exact:
-                tails += self._judged(place, count, self._after_early_jump(term)[0])
-            elif self.simulator.problem.jumps[term.index].marks.is_subexponential:
-                changes, is_stable = self._after_early_jump(term)
-                # Time steps are not made for such states, so only the growth of paths that stay tame counts.
-                if _grows_exponentially(np.where(is_stable, changes, np.nan)):
-                    raise Unresolved(TOO_HEAVY)
-        return tails
-
-    def _jumped(self, term: Term, t: float, x: np.ndarray) -> np.ndarray:
-        """The states after the `_far_moves` from x, which has shape (d, 1)."""
-        problem = self.simulator.problem
-        parameters = dict(zip(problem.parameters, self.start[1 + problem.dimension :], strict=True))
-        with precision(np.float64):
-            moves = np.asarray(_far_moves(term, np.float64(t), x[:, 0], parameters, self.directions, draft=True))
-        return np.maximum(np.where(problem.geometric[:, None], x * np.exp(moves), x + moves), problem.floors[:, None])
-
-    def _after_early_jump(self, term: Term) -> tuple[np.ndarray, np.ndarray]:
-        """The change in the payoff, (components, marks), and whether the paths moved by a power of the jump at most."""
-        x = np.s_[1 : 1 + self.simulator.problem.dimension]
-        states = self._jumped(term, self.start[0], self.start[x, None]).swapaxes(1, 2)
-        starts = np.tile(self.start, (states.shape[0] * states.shape[1], 1))
-        starts[:, x] = states.reshape(len(starts), -1)
-        visits = self.simulator.visit(starts, np.tile(self.words, (len(starts), 1)), VISIT_PATHS, self.level)
-        changes = np.abs(self._payoffs(visits) - self.plain).sum(0).mean(1)
-        is_stable = np.abs(visits.displacement).max((1, 2)) <= (2 + np.abs(starts[:, x]).max(1)) ** _TAME_POWER
-        return changes.reshape(states.shape[:2]), is_stable.reshape(states.shape[:2])
-
-    def _judged(self, place: int, count: float, changes: np.ndarray) -> list[_Tail]:
-        """The two tails that changes of shape (components, marks) show. An infinite mean is refused."""
-        term = self.simulator.model.terms[place]
-        # The components that were tried stand for all of them. On own clocks the count is that of all clocks.
-        components = 1 if term.clocks > 1 else int(np.prod(term.mark_shape))
-        by_side = (components * changes.mean(0))[: 2 * len(_CHANCES)].reshape(2, -1)
-        tails = [_Tail.of(row, count, place, side) for row, side in zip(by_side, (1, -1), strict=True)]
-        if _grows_exponentially(changes) or any(np.isinf(tail.beyond()).any() for tail in tails):
-            raise InputError(
-                f"process.jumps[{term.index}].marks: their tail is so heavy that the payoff's mean is infinite"
-            )
-        return tails
-
-
-def _grows_exponentially(changes: np.ndarray) -> bool:
-    """Over the doublings of a mark, which only a law with no exponential moment has."""
-    doubled = changes[:, 2 * len(_CHANCES) :]
-    before, after = doubled[:, :-1], doubled[:, 1:]
-    return bool((np.isfinite(after) & (after > _VAST) & (before > 0) & (after / before > _EXPONENTIAL_GROWTH)).any())

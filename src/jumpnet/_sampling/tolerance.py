@@ -3,17 +3,16 @@
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any
 
 from .._core.errors import InputError
 
 
-def check_positive(name: str, value: Any) -> None:
+def check_positive(name: str, value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive number, not {value}")
 
 
-def check_seed(seed: Any) -> None:
+def check_seed(seed: object) -> None:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed}")
 
@@ -30,8 +29,13 @@ class Tolerance:
         for value in (relative, absolute):
             if value is not None:
                 check_positive("a tolerance", value)
-        relative = default if relative is None and absolute is None else relative
-        return cls(relative and float(relative), absolute and float(absolute))
+        if relative is None and absolute is None:
+            return cls(default)
+        return cls(None if relative is None else float(relative), None if absolute is None else float(absolute))
+
+    def is_met(self, relative_error: float, absolute_error: float) -> bool:
+        is_relatively_met = self.relative is not None and relative_error <= self.relative
+        return is_relatively_met or (self.absolute is not None and absolute_error <= self.absolute)
 
     def allows(self, norm: float) -> float:
         """The absolute error that meets it, where u has this root mean square."""

@@ -6,12 +6,14 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
+from .._core.arrays import Document
 from .._core.collectives import agreed, differing, together
 from .._core.errors import InputError, InputWarning
+from .._core.evaluation import Network
 from .._io import stored
 from .._io.disk import check_writable, naming, remove_partial_files
 from .._methods.registry import pack_network, unpack_network
@@ -19,6 +21,7 @@ from .._paths.fingerprint import fingerprint
 from .._paths.traced_model import Model
 from .._problem.equation import Problem
 from .._problem.signature import Signature, differences
+from .record import Record
 
 # Well inside the promised 30 s, since a save waits for the end of a chunk of work.
 _INTERVAL = 15
@@ -27,12 +30,12 @@ _FILE = "checkpoint.safetensors"
 
 
 class Saved(NamedTuple):
-    """`network` is the one being improved, and `best` the best one measured so far."""
+    """`method` is what the method packed, `network` the one being improved, and `best` the best one measured so far."""
 
-    facts: dict[str, Any]
-    arrays: dict[str, Any]
-    network: Any
-    best: Any
+    record: Record
+    method: Document
+    network: Network
+    best: Network | None
 
 
 @contextlib.contextmanager
@@ -64,7 +67,7 @@ class Checkpoint:
     def __init__(self, folder: Path, problem: Problem, model: Model, method: str, equation: Signature) -> None:
         self._path = folder / _FILE
         self._saved_at = -math.inf
-        self._identity = {
+        self._identity: Document = {
             "method": method,
             "columns": list(problem.domain.columns),
             "box": problem.domain.box.tolist(),
@@ -73,9 +76,9 @@ class Checkpoint:
             "fingerprint": fingerprint(model, problem.domain),
         }
 
-    def _is_own(self, saved: dict[str, Any]) -> bool:
+    def _is_own(self, saved: Document) -> bool:
         """The fingerprint sees every number of the problem, but only the same JAX gives the same one."""
-        own: Any = self._identity
+        own = self._identity
         if saved["jax"] == own["jax"]:
             return all(saved[key] == own[key] for key in ("method", "fingerprint"))
         has_same_inputs = all(saved[key] == own[key] for key in ("method", "columns", "box"))
@@ -89,7 +92,7 @@ class Checkpoint:
         with together():
             saved = self._read() if self._path.exists() else None
         # The time of a save also tells the checkpoints of two folders apart.
-        if jax.process_count() > 1 and differing({"save": int(1e6 * saved.facts["seconds"]) if saved else -1}):
+        if jax.process_count() > 1 and differing({"save": int(1e6 * saved.record.seconds) if saved else -1}):
             raise InputError(f"{self._path.parent}: every process must see the same checkpoint folder")
         return saved
 
@@ -102,17 +105,24 @@ class Checkpoint:
                     f"{self._path.parent} holds a checkpoint of another problem or method; use another folder"
                 )
             network = unpack_network(tree["network"])
-            best = network if tree["best"] == "same" else tree["best"] and unpack_network(tree["best"])
-            return Saved(tree["facts"], tree["arrays"], network, best)
+            best = unpack_network(tree["best"]) if tree["best"] else None
+            return Saved(Record.unpack(tree["record"]), tree["method"], network, network if tree["is_best"] else best)
 
     def save(self, saved: Saved) -> None:
         self._saved_at = time.perf_counter()
         if jax.process_index() > 0:
             return
-        best = "same" if saved.best is saved.network else saved.best and pack_network(saved.best)
-        networks = {"network": pack_network(saved.network), "best": best}
+        is_best = saved.best is saved.network
+        tree = {
+            "identity": self._identity,
+            "record": saved.record.pack(),
+            "method": saved.method,
+            "network": pack_network(saved.network),
+            "is_best": is_best,
+            "best": None if saved.best is None or is_best else pack_network(saved.best),
+        }
         try:
-            stored.write(self._path, _KIND, saved._asdict() | networks | {"identity": self._identity})
+            stored.write(self._path, _KIND, tree)
         except InputError as error:
             # Stopping would lose the very work that the checkpoint is there to keep.
             warnings.warn(f"{error}; the run goes on, and any earlier checkpoint is whole", InputWarning, stacklevel=1)
