@@ -8,23 +8,28 @@ import dataclasses
 import importlib
 import sys
 import threading
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from typing import Annotated as Bool
 from typing import Annotated as Float
 from typing import Annotated as Int
 
 import numpy as np
 
-_Class = TypeVar("_Class")
-_UNREGISTERED: list[Any] = []
+_Instance = TypeVar("_Instance")
+# Classes marked with `pytree` wait here until JAX is loaded.
+_UNREGISTERED: list[type] = []
 _LOCK = threading.Lock()
 
 
 class _Deferred:
+    """A module that is imported when one of its names is first used."""
+
     def __init__(self, module: str) -> None:
         self._module = module
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         _register()
         return getattr(importlib.import_module(self._module), name)
 
@@ -34,13 +39,17 @@ if TYPE_CHECKING:
     import jax.numpy as jnp
     from jax import Array, lax
 else:
-    jax, jnp, lax, Array = _Deferred("jax"), _Deferred("jax.numpy"), _Deferred("jax.lax"), Any
+    jax = _Deferred("jax")
+    jnp = _Deferred("jax.numpy")
+    lax = _Deferred("jax.lax")
+    Array = object
 
 __all__ = [
     "STATIC",
     "Array",
     "Bool",
     "Document",
+    "EitherArray",
     "Float",
     "Int",
     "Points",
@@ -59,6 +68,8 @@ __all__ = [
 Points = Float[np.ndarray, "*n columns"]
 # Two 32-bit words for each independent replicate of the noise.
 Seeds = Int[np.ndarray, "*n 2"]
+# NumPy's array for a constant, and JAX's inside a transformation. `namespace` gives the functions that suit it.
+EitherArray: TypeAlias = np.ndarray | Array
 # What JSON can hold, and NumPy arrays: the contents of a stored file.
 Document = dict[str, Any]
 
@@ -66,7 +77,7 @@ Document = dict[str, Any]
 STATIC = {"static": True}
 
 
-def is_traced(*values: Any) -> bool:
+def is_traced(*values: object) -> bool:
     """Whether any of the values, or anything in a list or dict among them, is inside a JAX transformation."""
     if "jax" not in sys.modules or all(type(value) is np.ndarray for value in values):
         return False
@@ -74,12 +85,12 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, tracer) for leaf in jax.tree.leaves(values))
 
 
-def namespace(*values: Any) -> Any:
+def namespace(*values: object) -> ModuleType:
     """NumPy for plain numbers, so that constants fold in double precision and compile nothing; else JAX."""
     return jax.numpy if is_traced(*values) else np
 
 
-def pytree(cls: _Class) -> _Class:
+def pytree(cls: type[_Instance]) -> type[_Instance]:
     """Let kernels take a dataclass as an argument."""
     _UNREGISTERED.append(cls)
     if "jax" in sys.modules:
@@ -95,15 +106,21 @@ def _register() -> None:
             _register_class(_UNREGISTERED.pop())
 
 
-def _register_class(cls: Any) -> None:
+def _register_class(cls: type) -> None:
     from jax.tree_util import register_pytree_node
 
-    fixed = [field.name for field in dataclasses.fields(cls) if field.metadata == STATIC]
-    names = [field.name for field in dataclasses.fields(cls) if field.name not in fixed]
-    # The class is part of the structure. Under `register_dataclass`, two laws with equally many fields compare as
-    # equal, and a kernel compiled for the first would be run for the second.
-    register_pytree_node(
-        cls,
-        lambda node: ([getattr(node, name) for name in names], (cls, *(getattr(node, name) for name in fixed))),
-        lambda structure, leaves: cls(**dict(zip((*fixed, *names), (*structure[1:], *leaves), strict=True))),
-    )
+    static_names = [field.name for field in dataclasses.fields(cls) if field.metadata == STATIC]
+    child_names = [field.name for field in dataclasses.fields(cls) if field.name not in static_names]
+
+    def flatten(node: object) -> tuple[list[object], tuple[object, ...]]:
+        children = [getattr(node, name) for name in child_names]
+        static_values = [getattr(node, name) for name in static_names]
+        # The class is part of the structure. Under `register_dataclass`, two laws with equally many fields compare as
+        # equal, and a kernel compiled for the first would be run for the second.
+        return children, (cls, *static_values)
+
+    def unflatten(structure: tuple[object, ...], children: Iterable[object]) -> object:
+        _, *static_values = structure
+        return cls(**dict(zip((*static_names, *child_names), (*static_values, *children), strict=True)))
+
+    register_pytree_node(cls, flatten, unflatten)

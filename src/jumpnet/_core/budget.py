@@ -8,9 +8,9 @@ import time
 from .collectives import agreed, capacity
 from .errors import OutOfTime
 
-# Once a budget is spent, the work in hand may go on for this many modelled seconds, and this share of the budget.
+# Once a budget is spent, the work in hand may go on for this many modelled seconds, and this fraction of the budget.
 _GRACE_SECONDS = 3
-_GRACE_SHARE = 0.05
+_GRACE_FRACTION = 0.05
 
 
 def work_in(seconds: float) -> float:
@@ -44,13 +44,15 @@ class Budget(Clock):
 
     def __init__(self, budget: float) -> None:
         # Processes start at different moments, and must plan with the same time.
-        super().__init__(-agreed(-budget))
+        smallest_budget = -agreed(-budget)
+        super().__init__(smallest_budget)
         self._overdraft = 0.0
 
     def charge(self, work: float) -> None:
         """Call it before each piece of work, in every process."""
-        speed = work_in(1)
-        late = work - max(self.left(), 0) * speed
-        self._overdraft += max(late, 0)
-        if self._overdraft > (_GRACE_SECONDS + _GRACE_SHARE * self.budget) * speed:
+        work_per_second = work_in(1)
+        work_past_the_end = work - max(self.left(), 0) * work_per_second
+        self._overdraft += max(work_past_the_end, 0)
+        grace_seconds = _GRACE_SECONDS + _GRACE_FRACTION * self.budget
+        if self._overdraft > grace_seconds * work_per_second:
             raise OutOfTime("the budget ran out")

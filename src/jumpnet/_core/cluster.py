@@ -8,7 +8,7 @@ from . import signals
 from .errors import InputError
 
 # A lost process is noticed within this many seconds, even if nothing is being sent to it.
-_HEARTBEAT = 30
+_HEARTBEAT_SECONDS = 30
 
 
 def join_cluster(coordinator: str | None = None, processes: int | None = None, rank: int | None = None) -> None:
@@ -17,14 +17,17 @@ def join_cluster(coordinator: str | None = None, processes: int | None = None, r
     `coordinator` is "host:port" of the process of rank 0, which listens on that address alone. What is not given is
     read from SLURM or Open MPI; Open MPI 5 does not tell where the first process runs.
     """
-    if (processes is None) != (rank is None) or (coordinator is None and rank is not None):
+    is_complete = coordinator is not None and processes is not None and rank is not None
+    is_left_to_launcher = processes is None and rank is None
+    if not is_complete and not is_left_to_launcher:
         raise InputError("give the coordinator, the number of processes and the rank together, or only the first")
     devices = None
     if rank is None and "OMPI_COMM_WORLD_RANK" in os.environ:
         # JAX knows Open MPI only by a variable that version 5 dropped.
         processes = int(os.environ["OMPI_COMM_WORLD_SIZE"])
         rank = int(os.environ["OMPI_COMM_WORLD_RANK"])
-        devices = None if "JAX_LOCAL_DEVICE_IDS" in os.environ else int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])
+        if "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+            devices = int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])
     if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
         raise InputError(f"the coordinator must be host:port, not {coordinator!r}")
     if processes is not None and rank is not None and not 0 <= rank < processes:
@@ -39,8 +42,8 @@ def join_cluster(coordinator: str | None = None, processes: int | None = None, r
                 rank,
                 devices,
                 coordinator_bind_address=coordinator,
-                heartbeat_timeout_seconds=_HEARTBEAT,
-                shutdown_timeout_seconds=4 * _HEARTBEAT,
+                heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+                shutdown_timeout_seconds=4 * _HEARTBEAT_SECONDS,
             )
     except ValueError:
         if rank is not None:

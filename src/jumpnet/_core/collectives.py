@@ -4,12 +4,12 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import signals
-from .arrays import jax
+from .arrays import Float, jax
 from .errors import InputError, WorkerError
 from .kernels import on_cpu
 from .lanes import lane_count, run_here
@@ -22,7 +22,9 @@ _CORES_PER_ACCELERATOR = 100
 def total_lanes() -> int:
     """How many jobs all processes run at once. Shared work is cut by this number, which is the same in each."""
     own = lane_count()
-    return own if jax.process_count() == 1 else int(_gather(np.array([own], float))[:, 0].sum())
+    if jax.process_count() == 1:
+        return own
+    return int(_gather(np.array([own], float)).sum())
 
 
 def capacity() -> float:
@@ -30,33 +32,40 @@ def capacity() -> float:
     return total_lanes() if on_cpu() else _CORES_PER_ACCELERATOR * jax.device_count()
 
 
-def run_everywhere(jobs: Sequence[Callable[[], np.ndarray]], shapes: Sequence[Any], dtype: Any) -> list[np.ndarray]:
+def run_everywhere(
+    jobs: Sequence[Callable[[], np.ndarray]], shapes: Sequence[tuple[int, ...]], dtype: DTypeLike
+) -> list[np.ndarray]:
     """Deal the jobs out to all processes, each of which must make this call, and give each all the results."""
-    count, rank = jax.process_count(), jax.process_index()
-    results = run_here(jobs[rank::count], dtype)
-    if count == 1:
+    processes = jax.process_count()
+    rank = jax.process_index()
+    results = run_here(jobs[rank::processes], dtype)
+    if processes == 1:
         return results
-    sizes = [[math.prod(shape) for shape in shapes[process::count]] for process in range(count)]
-    mine = np.zeros(max(map(sum, sizes)))
-    mine[: sum(sizes[rank])] = np.concatenate([[], *(result.ravel() for result in results)])
-    parts = [np.split(row, np.cumsum(size)) for row, size in zip(_gather(mine), sizes, strict=True)]
-    return [parts[job % count][job // count].reshape(shape) for job, shape in enumerate(shapes)]
+    # Each process sends its results end to end, in a message as long as the longest.
+    sizes = [[math.prod(shape) for shape in shapes[process::processes]] for process in range(processes)]
+    message = np.zeros(max(map(sum, sizes)))
+    message[: sum(sizes[rank])] = np.concatenate([[], *(result.ravel() for result in results)])
+    received = [np.split(row, np.cumsum(size)) for row, size in zip(_gather(message), sizes, strict=True)]
+    return [received[job % processes][job // processes].reshape(shape) for job, shape in enumerate(shapes)]
 
 
-def _gather(values: np.ndarray) -> np.ndarray:
+def _gather(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "processes n"]:
     """Each process's doubles, a row each. Requests to stop travel with them, so that all processes stop here."""
     from jax.experimental import multihost_utils
 
-    values = np.append(signals.requests(), values)
-    # Each length compiles once, so lengths are rounded up. Doubles travel as pairs of words, whatever the flags.
-    step = 1 << max(len(values).bit_length() - 3, 0)
-    padded = np.pad(values, (0, -len(values) % step)).view(np.uint32)
+    message = np.append(signals.requests(), values)
+    # Each length compiles once, so lengths are rounded up to three significant bits.
+    multiple = 1 << max(len(message).bit_length() - 3, 0)
+    padded = np.pad(message, (0, -len(message) % multiple))
+    # Doubles travel as pairs of words, whatever the flags.
+    words = padded.view(np.uint32)
     try:
-        rows = np.array(multihost_utils.process_allgather(padded)).view(np.float64)
+        rows = np.array(multihost_utils.process_allgather(words)).view(np.float64)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise WorkerError(f"another process of this run was lost ({str(error).splitlines()[0][:200]})") from error
+        cause = str(error).splitlines()[0][:200]
+        raise WorkerError(f"another process of this run was lost ({cause})") from error
     signals.answer(int(rows[:, 0].max()))
-    return rows[:, 1 : len(values)]
+    return rows[:, 1 : len(message)]
 
 
 def agreed(value: float) -> float:
@@ -76,13 +85,15 @@ def differing(hashes: dict[str, int]) -> list[str]:
 @contextlib.contextmanager
 def together() -> Iterator[None]:
     """For work that each process does alone: if one refuses its input, all do, and none is left waiting."""
+    # A process that refuses sends its rank plus one, and the others send zero.
     try:
         yield
     except InputError:
         agreed(jax.process_index() + 1)
         raise
-    if rank := int(agreed(0)):
-        raise InputError(f"the process of rank {rank - 1} refused its input, and says why")
+    refusal = int(agreed(0))
+    if refusal > 0:
+        raise InputError(f"the process of rank {refusal - 1} refused its input, and says why")
 
 
 @contextlib.contextmanager

@@ -5,17 +5,22 @@ on all that went into it. A scheme that is chosen from the answer may so be slow
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .arrays import Int
 from .programs import ELEMENTWISE, Program, Step
 
 # A product of matrices with more terms than this is not followed entry by entry.
 _LARGEST_PRODUCT = 2**22
+# In place of a coordinate, for an entry that reads none. It is below every index and every negated one.
 _NOWHERE = -(2**30)
+# The primitives that `_rearranged` follows.
+_REARRANGEMENTS = {"broadcast_in_dim", "slice", "reshape", "squeeze", "concatenate", "stack", "transpose", "rev"}
 
 
 class Form(IntEnum):
@@ -57,7 +62,7 @@ class Dependence(NamedTuple):
         return Dependence(*(np.asarray(function(part)) for part in self))
 
 
-def dependence(program: Program, forms: np.ndarray, mark: Any = 1) -> Dependence:
+def dependence(program: Program, forms: Int[np.ndarray, " d"], mark: ArrayLike = 1) -> Dependence:
     """The program's dependence on the coordinates whose `forms` are not `FIXED`.
 
     `mark` has the shape of z, and is 0 in the components that always are.
@@ -69,58 +74,57 @@ def dependence(program: Program, forms: np.ndarray, mark: Any = 1) -> Dependence
     return _lifted(program.run(_apply, arguments))
 
 
-def _fixed(constant: Any) -> Dependence:
+def _fixed(constant: ArrayLike) -> Dependence:
     nowhere = np.broadcast_to(np.int32(_NOWHERE), np.shape(constant))
-    return Dependence(np.asarray(np.asarray(constant) != 0, np.int8), nowhere, nowhere)
+    form = np.where(np.asarray(constant) != 0, np.int8(Form.FIXED), np.int8(Form.ZERO))
+    return Dependence(form, nowhere, nowhere)
 
 
-def _lifted(value: Any) -> Dependence:
+def _lifted(value: Dependence | np.ndarray) -> Dependence:
     return value if isinstance(value, Dependence) else _fixed(value)
 
 
-def _apply(step: Step, *values: Any) -> list[Dependence]:
+def _apply(step: Step, *values: Dependence | np.ndarray) -> list[Dependence]:
     inputs = [_lifted(value) for value in values]
     if len(step.outputs) > 1 or not all(entry.form.size for entry in inputs):
         return [_unknown(inputs, shape) for shape in step.shapes]
-    settings = dict(step.settings)
     if step.name in _REARRANGEMENTS:
-        rearrange = _REARRANGEMENTS[step.name]
-        return [Dependence(*(rearrange(parts, settings, step.shape) for parts in zip(*inputs, strict=True)))]
+        return [Dependence(*(_rearranged(step, arrays) for arrays in zip(*inputs, strict=True)))]
     if step.name == "reduce_sum":
-        return [_summed(inputs[0], tuple(settings["axes"]))]
+        return [_summed(inputs[0], tuple(dict(step.settings)["axes"]))]
     if step.name == "dot_general":
-        return [_matrix_product(inputs[0], inputs[1], settings["dimension_numbers"], step.shape)]
+        return [_matrix_product(step, inputs[0], inputs[1])]
     if step.name in ELEMENTWISE:
         form = _elementwise_form(step, [entry.form for entry in inputs])
         return [_joined(form, inputs).map(lambda part: np.broadcast_to(part, step.shape))]
     return [_unknown(inputs, step.shape)]
 
 
-def _broadcast(parts: Any, settings: Any, shape: tuple[int, ...]) -> np.ndarray:
-    kept = settings["broadcast_dimensions"]
-    return np.broadcast_to(np.expand_dims(parts[0], [axis for axis in range(len(shape)) if axis not in kept]), shape)
-
-
-def _slice(parts: Any, settings: Any, shape: tuple[int, ...]) -> np.ndarray:
-    strides = settings["strides"] or (1,) * len(shape)
-    return parts[0][tuple(map(slice, settings["start_indices"], settings["limit_indices"], strides))]
-
-
-def _reshape(parts: Any, settings: Any, shape: tuple[int, ...]) -> np.ndarray:
-    order = settings["dimensions"]
-    return np.reshape(parts[0] if order is None else np.transpose(parts[0], order), shape)
-
-
-_REARRANGEMENTS: dict[str, Callable[[Any, Any, tuple[int, ...]], np.ndarray]] = {
-    "broadcast_in_dim": _broadcast,
-    "slice": _slice,
-    "reshape": _reshape,
-    "squeeze": lambda parts, settings, shape: np.reshape(parts[0], shape),
-    "concatenate": lambda parts, settings, shape: np.concatenate(parts, settings["dimension"]),
-    "stack": lambda parts, settings, shape: np.stack(parts, settings["axis"]),
-    "transpose": lambda parts, settings, shape: np.transpose(parts[0], settings["permutation"]),
-    "rev": lambda parts, settings, shape: np.flip(parts[0], settings["dimensions"]),
-}
+def _rearranged(step: Step, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """The step in NumPy, applied to the same field of each input."""
+    settings = dict(step.settings)
+    first = arrays[0]
+    rank = len(step.shape)
+    match step.name:
+        case "broadcast_in_dim":
+            new_axes = [axis for axis in range(rank) if axis not in settings["broadcast_dimensions"]]
+            return np.broadcast_to(np.expand_dims(first, new_axes), step.shape)
+        case "slice":
+            strides = (1,) * rank if settings["strides"] is None else settings["strides"]
+            return first[tuple(map(slice, settings["start_indices"], settings["limit_indices"], strides))]
+        case "reshape" if settings["dimensions"] is not None:
+            return np.reshape(np.transpose(first, settings["dimensions"]), step.shape)
+        case "reshape" | "squeeze":
+            return np.reshape(first, step.shape)
+        case "concatenate":
+            return np.concatenate(arrays, settings["dimension"])
+        case "stack":
+            return np.stack(arrays, settings["axis"])
+        case "transpose":
+            return np.transpose(first, settings["permutation"])
+        case "rev":
+            return np.flip(first, settings["dimensions"])
+    raise NotImplementedError(step.name)
 
 
 def _elementwise_form(step: Step, forms: list[np.ndarray]) -> np.ndarray:
@@ -133,7 +137,8 @@ def _elementwise_form(step: Step, forms: list[np.ndarray]) -> np.ndarray:
         case "mul":
             return _product_form(first, last)
         case "div":
-            return _product_form(first, np.where(last == Form.AFFINE, Form.OTHER, np.maximum(last, Form.FIXED)))
+            reciprocal = np.where(last == Form.AFFINE, Form.OTHER, np.maximum(last, Form.FIXED))
+            return _product_form(first, reciprocal)
         case "neg" | "convert_element_type" if step.is_float:
             return first
         case "log":
@@ -150,7 +155,8 @@ def _elementwise_form(step: Step, forms: list[np.ndarray]) -> np.ndarray:
 
 def _sum_form(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     high = np.maximum(left, right)
-    return np.where((high == Form.EXPONENTIAL) & (np.minimum(left, right) != Form.ZERO), Form.OTHER, high)
+    low = np.minimum(left, right)
+    return np.where((high == Form.EXPONENTIAL) & (low != Form.ZERO), Form.OTHER, high)
 
 
 def _product_form(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -175,18 +181,21 @@ def _summed(terms: Dependence, axes: tuple[int, ...]) -> Dependence:
     return total._replace(form=np.where(total.form == Form.EXPONENTIAL, Form.OTHER, total.form))
 
 
-def _matrix_product(left: Dependence, right: Dependence, numbers: Any, shape: tuple[int, ...]) -> Dependence:
-    (left_axes, right_axes), (batch_axes, _) = numbers
-    if batch_axes or len(left_axes) != 1 or np.prod(shape) * left.form.shape[left_axes[0]] > _LARGEST_PRODUCT:
-        return _unknown([left, right], shape)
+def _matrix_product(step: Step, left: Dependence, right: Dependence) -> Dependence:
+    (left_axes, right_axes), (batch_axes, _) = dict(step.settings)["dimension_numbers"]
+    if batch_axes or len(left_axes) != 1:
+        return _unknown([left, right], step.shape)
     length = left.form.shape[left_axes[0]]
+    if np.prod(step.shape) * length > _LARGEST_PRODUCT:
+        return _unknown([left, right], step.shape)
     rows = left.map(lambda part: np.moveaxis(part, left_axes[0], 0).reshape(length, -1, 1))
     columns = right.map(lambda part: np.moveaxis(part, right_axes[0], 0).reshape(length, 1, -1))
     products = _joined(_product_form(rows.form, columns.form), [rows, columns])
-    return _summed(products, (0,)).map(lambda part: part.reshape(shape))
+    return _summed(products, (0,)).map(lambda part: part.reshape(step.shape))
 
 
 def _unknown(inputs: list[Dependence], shape: tuple[int, ...]) -> Dependence:
+    """The safe answer: each entry reads all that any input does, in no special form."""
     wholes = [entry.map(lambda part: part.max()) for entry in inputs if entry.form.size]
     form = np.array(Form.OTHER if any(whole.varies for whole in wholes) else Form.FIXED)
     return _joined(form, [_fixed(1), *wholes]).map(lambda part: np.broadcast_to(part, shape))

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+# A message lists the known names only if there are at most this many.
+_MOST_LISTED = 12
+
 
 class InputError(ValueError):
     """A problem, file or argument is refused. The message names it and the cause."""
@@ -58,17 +61,24 @@ def about(key: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        joint = "." if re.match(r"[\w.]+: ", str(error)) else ": "
+        has_key = re.match(r"[\w.]+: ", str(error)) is not None
+        joint = "." if has_key else ": "
         raise InputError(f"{key}{joint}{error}") from error.__cause__
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name."""
     options = sorted(known)
-    if close := difflib.get_close_matches(name, options, 1) or [k for k in options if k.lower() == name.lower()]:
+    close = difflib.get_close_matches(name, options, 1)
+    if not close:
+        close = [option for option in options if option.lower() == name.lower()]
+    if close:
         return f"; did you mean '{close[0]}'?"
-    return f"; known: {', '.join(options)}" if 0 < len(options) <= 12 else ""
+    if 0 < len(options) <= _MOST_LISTED:
+        return f"; known: {', '.join(options)}"
+    return ""
 
 
 def counted(count: int, noun: str) -> str:
+    """The count and its noun, in the singular or the plural."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,24 +3,28 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .arrays import jax
 
+_Result = TypeVar("_Result")
+_Options = dict[str, str | int | bool]
+
 # XLA's CPU backend splits each small loop among threads, which costs more than it gains, and it drops barriers
 # before it fuses. One kernel for each core, with the barriers kept, is several times faster.
-_CPU_OPTIONS = {
+_CPU_OPTIONS: _Options = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
 }
-_DRAFT_OPTIONS = {
+_DRAFT_OPTIONS: _Options = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 # Timing candidate kernels would make a GPU's rounding, and so a seeded result, vary from run to run.
-_GPU_OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_GPU_OPTIONS: _Options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 def power_of_two(value: float) -> int:
@@ -32,21 +36,20 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def kernel(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(*static: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
     """`jax.jit` with the options above. The backend is chosen at the first call, not at import.
 
     A call with `draft=True` uses code that is several times faster to compile on a CPU, and far slower to run.
+    The kernel keeps the function's return type. Its argument types are not kept: it takes NumPy arrays for JAX's.
     """
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
         @functools.cache
-        def compiled(draft: bool) -> Callable[..., Any]:
-            on_cpus = _CPU_OPTIONS | _draft_options() if draft else _CPU_OPTIONS
-            options: Any = {"cpu": on_cpus, "gpu": _GPU_OPTIONS}.get(jax.default_backend())
-            return jax.jit(function, static_argnames=static, compiler_options=options)
+        def compiled(draft: bool) -> Callable[..., _Result]:
+            return jax.jit(function, static_argnames=static, compiler_options=_compiler_options(draft))
 
         @functools.wraps(function)
-        def call(*args: Any, draft: bool = False, **kwargs: Any) -> Any:
+        def call(*args: object, draft: bool = False, **kwargs: object) -> _Result:
             return compiled(draft and on_cpu())(*args, **kwargs)
 
         return call
@@ -54,8 +57,19 @@ def kernel(*static: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return decorate
 
 
+def _compiler_options(draft: bool) -> _Options | None:
+    match jax.default_backend():
+        case "cpu" if draft:
+            return _CPU_OPTIONS | _draft_options()
+        case "cpu":
+            return _CPU_OPTIONS
+        case "gpu":
+            return _GPU_OPTIONS
+    return None
+
+
 @functools.cache
-def _draft_options() -> dict[str, Any]:
+def _draft_options() -> _Options:
     try:
         jax.jit(lambda: 0, compiler_options=_DRAFT_OPTIONS).lower().compile()
     except jax.errors.JaxRuntimeError:
@@ -65,7 +79,7 @@ def _draft_options() -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def precision(dtype: Any) -> Iterator[None]:
+def precision(dtype: DTypeLike) -> Iterator[None]:
     """Compute in `dtype` on this thread, whatever the user's flags. A GPU's default products round near 1e-3."""
     with jax.enable_x64(dtype == np.float64), jax.default_matmul_precision("highest"):
         yield

@@ -4,12 +4,16 @@ import functools
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .arrays import jax
 from .kernels import on_cpu, precision
+
+_Result = TypeVar("_Result")
+_Tree = TypeVar("_Tree")
 
 
 @functools.cache
@@ -20,38 +24,50 @@ def cores() -> int:
     return joblib.cpu_count()
 
 
+class _Lanes(NamedTuple):
+    """A thread for each lane, and the devices of the lanes that are free."""
+
+    pool: ThreadPoolExecutor
+    free_devices: "queue.SimpleQueue[jax.Device]"
+    total: int
+
+
 @functools.cache
-def _lanes() -> tuple[ThreadPoolExecutor, queue.SimpleQueue[Any], int]:
+def _lanes() -> _Lanes:
     devices = jax.local_devices()
     # Two lanes for an accelerator keep it busy while the host prepares the next call.
-    count = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)
-    free: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    for lane in range(count):
-        free.put(devices[lane % len(devices)])
-    return ThreadPoolExecutor(count, "jumpnet"), free, count
+    total = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)
+    lanes = _Lanes(ThreadPoolExecutor(total, "jumpnet"), queue.SimpleQueue(), total)
+    for lane in range(total):
+        lanes.free_devices.put(devices[lane % len(devices)])
+    return lanes
 
 
 def lane_count() -> int:
     """How many jobs this process runs at once."""
-    return _lanes()[2]
+    return _lanes().total
 
 
-def submit(job: Callable[[], Any], dtype: Any = np.float32, device: Any = None) -> Future[Any]:
+def submit(
+    job: Callable[[], _Result], dtype: DTypeLike = np.float32, device: "jax.Device | None" = None
+) -> Future[_Result]:
     """Start a job in this process, on the next free lane's device unless it names one."""
-    pool, free, _ = _lanes()
+    lanes = _lanes()
 
-    def run() -> Any:
-        lane = free.get()
+    def run() -> _Result:
+        lane_device = lanes.free_devices.get()
+        chosen = lane_device if device is None else device
         try:
-            with jax.default_device(device or lane), precision(dtype), np.errstate(all="ignore"):
+            with jax.default_device(chosen), precision(dtype), np.errstate(all="ignore"):
                 return job()
         finally:
-            free.put(lane)
+            lanes.free_devices.put(lane_device)
 
-    return pool.submit(run)
+    return lanes.pool.submit(run)
 
 
-def run_here(jobs: Sequence[Callable[[], Any]], dtype: Any = np.float32) -> list[Any]:
+def run_here(jobs: Sequence[Callable[[], _Result]], dtype: DTypeLike = np.float32) -> list[_Result]:
+    """The jobs' results, in order. After a failure or an interruption, those that have not started are dropped."""
     futures = [submit(job, dtype) for job in jobs]
     try:
         return [future.result() for future in futures]
@@ -60,14 +76,16 @@ def run_here(jobs: Sequence[Callable[[], Any]], dtype: Any = np.float32) -> list
             future.cancel()
 
 
-class Resident:
+class Resident(Generic[_Tree]):
     """A pytree that is copied to each device once, for jobs that use it again and again."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: _Tree) -> None:
         self._tree = tree
-        self._copies: dict[Any, Any] = {}
+        self._copies: dict[jax.Device | None, _Tree] = {}
 
-    def here(self) -> Any:
-        if (device := jax.default_device.value) not in self._copies:
+    def here(self) -> _Tree:
+        """The copy on the device of the job that asks."""
+        device = jax.default_device.value
+        if device not in self._copies:
             self._copies[device] = jax.device_put(self._tree, device)
         return self._copies[device]

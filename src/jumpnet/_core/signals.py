@@ -4,11 +4,13 @@ import contextlib
 import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+
+# A function, or one of the codes for ignoring a signal and for its default action.
+_Handler = Callable[[int, FrameType | None], object] | int
 
 
 @dataclass
@@ -54,20 +56,23 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 @contextlib.contextmanager
-def _handled(handler: Any, replaces: tuple[Any, ...]) -> Iterator[None]:
+def _handled(handler: _Handler, replaces: tuple[_Handler, ...]) -> Iterator[None]:
     """A handler that the program has set for itself stays, and so does a signal that it ignores."""
     global _requests
-    is_main = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-    is_outermost = is_main and not any(old in (_note, _interrupt) for old in earlier.values())
-    defaults = (signal.SIG_DFL, signal.default_int_handler)
-    earlier = {number: old for number, old in earlier.items() if old in (*defaults, *replaces)}
+    if threading.current_thread() is not threading.main_thread():
+        # Only the main thread may set handlers.
+        yield
+        return
+    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    is_outermost = not any(old in (_note, _interrupt) for old in earlier.values())
+    replaceable = (signal.SIG_DFL, signal.default_int_handler, *replaces)
+    replaced = {number: old for number, old in earlier.items() if old in replaceable}
     try:
-        for number in earlier:
+        for number in replaced:
             signal.signal(number, handler)
         yield
     finally:
-        for number, old in earlier.items():
+        for number, old in replaced.items():
             signal.signal(number, old)
         if is_outermost:
             _requests = _Requests()

@@ -1,16 +1,21 @@
 """From 32 random bits to uniform, normal and correlated normal numbers. Paths lie on the last axis."""
 
 from statistics import NormalDist
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from .arrays import Array, jnp, lax, namespace
+from .arrays import Array, EitherArray, Float, Int, jnp, lax, namespace
+
+_Array = TypeVar("_Array", bound=EitherArray)
 
 # A rational fit of the normal quantile in s = sqrt(-log p) - sqrt(log 2), within 8e-10 for 2^-33 <= p <= 1/2.
 # It has no branch, so it vectorises, and it takes the tail's probability itself, which keeps the tails exact.
 _NUMERATOR = (0.0631074174080686, 0.7989189004695696, 3.026109874206005, 4.371592812346255, 2.0869048605157348, 0.0)
 _DENOMINATOR = (0.04460845387694979, 0.5287479244363796, 1.8018887988311723, 2.3267658915323635, 1.0)
+_SQRT_LOG_2 = 0.8325546111576977
+# An eigenvalue this far below zero is taken for rounding. A lower one, at some value of a parameter, must show as NaN.
+_EIGENVALUE_ROUNDING = 1e-4
 
 
 def uniform(bits: Array) -> Array:
@@ -22,13 +27,15 @@ def normal(bits: Array) -> Array:
     """Standard normal, increasing in `bits`. The top bit is the sign and the rest fold into the tail."""
     signed = lax.bitcast_convert_type(bits, jnp.int32)
     tail = ((signed ^ (signed >> 31)).astype(float) + 0.5) * 2.0**-32
-    s = jnp.sqrt(-jnp.log(tail)) - 0.8325546111576977
-    top, bottom = _NUMERATOR[0] * s + _NUMERATOR[1], _DENOMINATOR[0] * s + _DENOMINATOR[1]
+    s = jnp.sqrt(-jnp.log(tail)) - _SQRT_LOG_2
+    # Horner's rule.
+    numerator = _NUMERATOR[0] * s + _NUMERATOR[1]
+    denominator = _DENOMINATOR[0] * s + _DENOMINATOR[1]
     for coefficient in _NUMERATOR[2:]:
-        top = top * s + coefficient
+        numerator = numerator * s + coefficient
     for coefficient in _DENOMINATOR[2:]:
-        bottom = bottom * s + coefficient
-    return jnp.where(signed < 0, top, -top) / bottom
+        denominator = denominator * s + coefficient
+    return jnp.where(signed < 0, numerator, -numerator) / denominator
 
 
 def far_normal(chance: Array) -> Array:
@@ -45,11 +52,11 @@ def root(value: Array) -> Array:
     return jnp.where(value <= 0, 0, jnp.sqrt(jnp.where(value <= 0, 1, value)))
 
 
-def normals(lead: Array, bulk: Array) -> Array:
+def normals(lead: Int[Array, " paths"], bulk: Int[Array, "n paths"]) -> Float[Array, "n paths"]:
     """Independent normals, one for each row of `bulk`, whose average comes from `lead` alone.
 
     The average is the first principal component under equal correlations, and what baskets depend on most,
-    so it gets one of the best Sobol dimensions.
+    so it gets one of the best Sobol dimensions. With n rows: z_i = e_i - mean(e) + e_lead / sqrt(n).
     """
     # The barriers make XLA store the draws once, in a vectorised loop, and not recompute them inside reductions.
     if len(bulk) == 1:
@@ -58,18 +65,18 @@ def normals(lead: Array, bulk: Array) -> Array:
     return draws + lax.optimization_barrier(normal(lead) * len(bulk) ** -0.5 - draws.mean(0))
 
 
-def _eigenvalue_root(value: Any) -> Any:
-    """Rounding below zero is forgiven. More than that, at some value of a parameter, must show as NaN."""
+def _eigenvalue_root(value: _Array) -> _Array:
     xp = namespace(value)
-    return xp.where(value < -1e-4, np.nan, xp.sqrt(xp.maximum(value, 0)))
+    return xp.where(value < -_EIGENVALUE_ROUNDING, np.nan, xp.sqrt(xp.maximum(value, 0)))
 
 
-def correlation_root(correlation: Any, size: int) -> Any:
+def correlation_root(correlation: _Array, size: int) -> _Array:
     """The symmetric square root: a matrix, or for equal correlations the pair (a, b) of a I + b 11'/size."""
     xp = namespace(correlation)
     if correlation.ndim == 0:
         own = _eigenvalue_root(1 - correlation)
-        return xp.stack([own, _eigenvalue_root(1 + (size - 1) * correlation) - own])
+        common = _eigenvalue_root(1 + (size - 1) * correlation)
+        return xp.stack([own, common - own])
     values, vectors = xp.linalg.eigh(correlation)
     return (vectors * _eigenvalue_root(values)) @ vectors.T
 
@@ -78,11 +85,15 @@ def correlate(factor: Array | None, draws: Array) -> Array:
     """Multiply by a `correlation_root`."""
     if factor is None:
         return draws
-    return factor[0] * draws + factor[1] * draws.mean(0) if factor.ndim == 1 else factor @ draws
+    if factor.ndim == 1:
+        return factor[0] * draws + factor[1] * draws.mean(0)
+    return factor @ draws
 
 
 def correlated_normals(factor: Array | None, lead: Array, bulk: Array) -> Array:
     """`correlate(factor, normals(lead, bulk))`, in one pass for equal correlations, where the average is known."""
     if factor is None or factor.ndim == 2:
         return correlate(factor, normals(lead, bulk))
-    return factor[0] * normals(lead, bulk) + lax.optimization_barrier(factor[1] * normal(lead) * len(bulk) ** -0.5)
+    own = factor[0] * normals(lead, bulk)
+    common = lax.optimization_barrier(factor[1] * normal(lead) * len(bulk) ** -0.5)
+    return own + common
