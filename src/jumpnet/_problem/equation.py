@@ -1,7 +1,5 @@
 """The equation as immutable data, checked before anything is compiled."""
 
-import inspect
-import keyword
 import numbers
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -10,16 +8,24 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._core import limits
-from .._core.arrays import is_traced, jax
+from .._core.arrays import Bool, Float, jax
 from .._core.errors import InputError, about, suggestion
 from .._core.programs import Program, trace
-from .correlation import check_correlation, without_rounding_fault
-from .laws import Law
+from .coefficient_checks import check_diffusion, check_intensity, check_noise_correlation, check_scalar, check_vector
+from .correlation import without_rounding_fault
+from .given_functions import Coefficient, keyword_function
+from .given_numbers import Shape, as_finite, as_range, check_shape
+from .identifiers import RESERVED, check_names, coordinate_names
+from .laws.law import PROBLEM_DIMENSION, Law
 from .region import Domain, Region
 
-RESERVED = frozenset({"t", "x", "z", "u", "d", "T", "pi"})
+_KINDS = ("additive", "geometric")
+# Values that depend on the parameters are checked at up to this many corners of their box, and this many points inside.
+_MOST_CORNERS = 32
+_INNER_POINTS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +36,10 @@ class Jump:
     alone, by entry i of the size of a fresh mark. `compensated=False` drops the c . grad u term.
     """
 
-    intensity: Any
+    intensity: Coefficient
     marks: Law
     _: KW_ONLY
-    size: Any = None
+    size: Coefficient | None = None
     clock: str | None = None
     compensated: bool = True
 
@@ -59,18 +65,18 @@ class Problem:
 
     dimension: int
     horizon: float
-    terminal: Any
+    terminal: Coefficient
     _: KW_ONLY
     kind: str | Sequence[str] = "additive"
-    drift: Any = 0.0
-    diffusion: Any = None
-    correlation: Any = None
+    drift: Coefficient = 0.0
+    diffusion: Coefficient | None = None
+    correlation: Coefficient | None = None
     floor: Mapping[str, float] = field(default_factory=dict)
     jumps: Sequence[Jump] = ()
-    source: Any = 0.0
-    discount: Any = 0.0
+    source: Coefficient = 0.0
+    discount: Coefficient = 0.0
     region: Region | None = None
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, ArrayLike] = field(default_factory=dict)
     names: Sequence[str] | None = None
     # Set by the file's reader alone, so that a changed copy of the problem does not claim to be that file.
     file: ProblemFile | None = field(default=None, init=False)
@@ -86,17 +92,20 @@ class Problem:
         if self.geometric.any() and self.diffusion is None:
             raise InputError("process.diffusion: is required for geometric coordinates")
         self._mend_correlations()
-        _ = self.domain, self.floors
+        # Computing these checks what goes into them.
+        _ = self.domain
+        _ = self.floors
         self._check_coefficients()
         for index in range(len(self.jumps)):
             with about(f"process.jumps[{index}]"):
                 self._check_jump(index)
 
     def _mend_correlations(self) -> None:
-        def mended(law: Any, key: str) -> Any:
-            if getattr(law, "correlation", None) is None:
+        def mended(law: Law, key: str) -> Law:
+            correlation = getattr(law, "correlation", None)
+            if correlation is None:
                 return law
-            return replace(law, correlation=without_rounding_fault(law.correlation, f"{key}.correlation"))
+            return law.with_values(correlation=without_rounding_fault(correlation, f"{key}.correlation"))
 
         object.__setattr__(self, "correlation", without_rounding_fault(self.correlation, "process.correlation"))
         jumps = (
@@ -105,6 +114,39 @@ class Problem:
         object.__setattr__(self, "jumps", list(jumps))
         if isinstance(self.region, Region):
             object.__setattr__(self, "region", replace(self.region, law=mended(self.region.law, "region")))
+
+    def _check_coefficients(self) -> None:
+        with about("equation.terminal"):
+            check_scalar(self, self.terminal, "x")
+        with about("equation.source"):
+            check_scalar(self, self.source, "txu")
+        with about("equation.discount"):
+            check_scalar(self, self.discount, "tx")
+        with about("process.drift"):
+            check_vector(self, self.drift, "tx")
+        with about("process.diffusion"):
+            noises = check_diffusion(self, 1.0 if self.diffusion is None else self.diffusion)
+        if self.correlation is not None:
+            with about("process.correlation"):
+                check_noise_correlation(self, self.correlation, noises)
+
+    def _check_jump(self, index: int) -> None:
+        jump = self.jumps[index]
+        # With one coordinate, the two clocks are the same.
+        clocks = ("shared", "own", None) if self.dimension == 1 else ("shared", "own")
+        if jump.clock not in clocks:
+            raise InputError('clock: must be "shared" (all coordinates jump together) or "own" (each jumps alone)')
+        with about("intensity"):
+            check_intensity(self, jump.intensity, jump.clock)
+        with about("marks"):
+            if not isinstance(jump.marks, Law):
+                raise InputError("must be a law, such as Normal(-0.1, 0.15, dimension=1)")
+            if jump.clock == "own" and "correlation" in jump.marks.fields():
+                raise InputError("correlation: on own clocks each coordinate jumps alone, so marks take none")
+            for values in self.parameter_samples:
+                _evaluated(self.marks(index, **values), as_finite).check()
+        with about("size"):
+            check_vector(self, self.size(index), "txz", self.mark_shape(index))
 
     def __getstate__(self) -> bytes:
         # Coefficients are often lambdas or closures, which `pickle` itself cannot take.
@@ -120,22 +162,28 @@ class Problem:
         return f"Problem(dimension={self.dimension}, horizon={self.horizon:g}, jumps={len(self.jumps)}{parameters})"
 
     @cached_property
-    def geometric(self) -> np.ndarray:
+    def geometric(self) -> Bool[np.ndarray, " d"]:
         kinds = [self.kind] * self.dimension if isinstance(self.kind, str) else list(self.kind)
         if len(kinds) != self.dimension:
             raise InputError(f"process.kind: must be one kind or {self.dimension} of them, not {len(kinds)}")
-        for kind in set(kinds) - {"additive", "geometric"}:
-            raise InputError(f"process.kind: unknown kind '{kind}'{suggestion(str(kind), ['additive', 'geometric'])}")
+        unknown = set(kinds) - set(_KINDS)
+        if unknown:
+            kind = next(iter(unknown))
+            raise InputError(f"process.kind: unknown kind '{kind}'{suggestion(str(kind), _KINDS)}")
         return np.array(kinds) == "geometric"
 
     @cached_property
-    def floors(self) -> np.ndarray:
-        floors, names = np.full(self.dimension, -np.inf), self.domain.names
+    def floors(self) -> Float[np.ndarray, " d"]:
+        """Each coordinate's floor, or -inf."""
+        names = self.domain.names
+        floors = np.full(self.dimension, -np.inf)
         for name, value in self.floor.items():
             if name not in names:
                 raise InputError(f"process.floor: unknown coordinate '{name}'{suggestion(str(name), names)}")
             with about(f"process.floor.{name}"):
-                floors[names.index(name)] = _shaped(_finite(value), [()], "a number")
+                floor = as_finite(value)
+                check_shape(floor.shape, [()], "a number")
+            floors[names.index(name)] = floor
         return floors
 
     @cached_property
@@ -144,215 +192,111 @@ class Problem:
         if len(self.parameters) > limits.PARAMETERS:
             raise InputError(f"parameters: there may be {limits.PARAMETERS}, not {len(self.parameters)}")
         check_names("parameters", list(self.parameters), set(names))
-        parameters = {name: _range(f"parameters.{name}", ends) for name, ends in self.parameters.items()}
-        law, times = None, (0.0, float(self.horizon))
-        if self.region is not None:
-            if not isinstance(self.region, Region) or not isinstance(self.region.law, Law):
-                raise InputError("region: must be a Region of a law, such as Region(Uniform(70, 130))")
-            with about("region"):
-                if self.region.law.dimension not in (None, self.dimension):
-                    raise InputError(f"dimension: must be the problem's, {self.dimension}")
-                law = _evaluated(self.region.law, _finite).resolved(self.dimension)
-                law.check()
-            times = times if self.region.times is None else _range("region.times", self.region.times)
-            if times[0] < 0 or times[1] > self.horizon:
-                raise InputError(f"region.times: must lie within [0, {self.horizon:g}], not {list(times)}")
-        return Domain(names, float(self.horizon), parameters, law, times)
+        parameters = {name: as_range(f"parameters.{name}", ends) for name, ends in self.parameters.items()}
+        return Domain(names, float(self.horizon), parameters, self._region_law(), self._region_times())
+
+    def _region_law(self) -> Law | None:
+        if self.region is None:
+            return None
+        if not isinstance(self.region, Region) or not isinstance(self.region.law, Law):
+            raise InputError("region: must be a Region of a law, such as Region(Uniform(70, 130))")
+        with about("region"):
+            if self.region.law.dimension not in (None, self.dimension):
+                raise InputError(f"dimension: must be the problem's, {self.dimension}")
+            law = _evaluated(self.region.law, as_finite).resolved(self.dimension)
+            law.check()
+        return law
+
+    def _region_times(self) -> tuple[float, float]:
+        if self.region is None or self.region.times is None:
+            return 0.0, float(self.horizon)
+        first, last = as_range("region.times", self.region.times)
+        if first < 0 or last > self.horizon:
+            raise InputError(f"region.times: must lie within [0, {self.horizon:g}], not {[first, last]}")
+        return first, last
 
     @cached_property
     def is_semilinear(self) -> bool:
         return "u" in self.program(self.function(self.source, "t", "x", "u")).uses
 
     @cached_property
-    def parameter_samples(self) -> list[dict[str, Any]]:
+    def parameter_samples(self) -> list[dict[str, np.float64]]:
         """Corners of the parameters' box and points inside it: where values that depend on them are checked."""
-        ranges = np.reshape(list(self.domain.parameters.values()), (-1, 2))
-        numbers = np.arange(2 ** len(ranges)) if len(ranges) <= 5 else None
-        corners = np.random.default_rng(0).integers(0, 2, (32, len(ranges)))
-        corners = corners if numbers is None else numbers[:, None] >> np.arange(len(ranges)) & 1
-        inside = np.random.default_rng(0).permuted(np.outer(np.arange(0.5, 12) / 12, np.ones(len(ranges))), axis=0)
-        shares = np.unique(np.vstack([corners, inside, np.outer([0, 0.5, 1], np.ones(len(ranges)))]), axis=0)
-        values = ranges[:, 0] * (1 - shares) + ranges[:, 1] * shares
-        return [dict(zip(self.parameters, row, strict=True)) for row in values] or [{}]
+        if not self.parameters:
+            return [{}]
+        low, high = np.transpose(list(self.domain.parameters.values()))
+        fractions = _unit_cube_samples(len(self.parameters))
+        values = low * (1 - fractions) + high * fractions
+        return [dict(zip(self.parameters, row, strict=True)) for row in values]
 
-    def function(self, value: Any, *positional: str) -> Callable[..., Any]:
-        """A coefficient as a function of keywords, which picks its own from t, x, z, u and the parameters."""
-        if not callable(value):
-            constant = _finite(value)
-            return lambda **_: constant
-        try:
-            signature = list(inspect.signature(value).parameters.values())
-        except (TypeError, ValueError):
-            signature = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in positional]
-        takes_all = any(p.kind is p.VAR_KEYWORD for p in signature)
-        named = [name for name in self.parameters if takes_all or name in [p.name for p in signature]]
-        # A default marks an argument as the user's own, unless it bears the name of one that the function is given.
-        wanted_ones = [p for p in signature if p.default is p.empty or p.name in positional]
-        free = [p for p in wanted_ones if p.name not in named and p.kind < p.VAR_POSITIONAL]
-        keywords = [*named, *(p.name for p in signature if p.kind is p.KEYWORD_ONLY and p.name in positional)]
-        if any(p.kind is p.VAR_POSITIONAL for p in signature):
-            free = signature[:1] * len(positional)
-        # A function may leave out u, or everything but the parameters.
-        is_swapped = any(p.name in RESERVED and p.name != name for p, name in zip(free, positional, strict=False))
-        if is_swapped or len(free) not in (0, len(positional), len(set(positional) - {"u"})):
-            wanted, given = ", ".join(positional) or "only parameters", ", ".join(p.name for p in free)
-            raise InputError(f"must take ({wanted}) and any declared parameters by name, not ({given})")
+    def function(self, value: Coefficient, *positional: str) -> Callable[..., Any]:
+        """A coefficient as a function of keywords, which picks its own from t, x, z, u and the parameters.
 
-        def call(**values: Any) -> Any:
-            try:
-                leading = [values[n] for n in positional[: len(free)]]
-                return _array(value(*leading, **{n: values[n] for n in keywords}))
-            except InputError:
-                raise
-            except Exception as error:
-                raise InputError(f"the function failed under JAX tracing ({error})".split("\n")[0]) from error
+        Its result is a NumPy array or, if that depends on a traced argument, a JAX array.
+        """
+        return keyword_function(value, positional, self.parameters)
 
-        return call
-
-    def program(self, function: Callable[..., Any], dtype: Any = np.float64, z: tuple[int, ...] = ()) -> Program:
+    def program(self, function: Callable[..., object], dtype: DTypeLike = np.float64, z: Shape = ()) -> Program:
+        """Trace a function of keywords at one point, with marks of the shape `z`."""
         shapes = {"t": (), "x": (self.dimension,), "z": z, "u": (), **dict.fromkeys(self.parameters, ())}
         return trace(function, shapes, dtype)
 
-    def marks(self, index: int, /, **values: Any) -> Law:
+    def marks(self, index: int, /, **values: object) -> Law:
         """The resolved law of a jump term's marks, at the given parameters."""
-        jump, d = self.jumps[index], self.dimension
+        jump = self.jumps[index]
+        d = self.dimension
         law = _evaluated(jump.marks, lambda value: self.function(value)(**values))
         length = law.length()
         if length is None and d > 1 and jump.clock == "shared":
             raise InputError(f"say whether a mark is one number (dimension = 1) or a vector (dimension = {d})")
-        if length is not None and length != -1 and not 1 <= length <= limits.DIMENSION:
+        if length is None or length == PROBLEM_DIMENSION:
+            return law.resolved(d)
+        if not 1 <= length <= limits.DIMENSION:
             raise InputError(f"dimension: must be from 1 to {limits.DIMENSION:,}, not {length}")
-        return law.resolved(d if length is None or length == -1 else length)
+        return law.resolved(length)
 
-    def size(self, index: int) -> Any:
+    def size(self, index: int) -> Coefficient:
         """A jump term's size, which by default is its mark."""
-        return (lambda t, x, z: z) if self.jumps[index].size is None else self.jumps[index].size
+        size = self.jumps[index].size
+        return (lambda t, x, z: z) if size is None else size
 
-    def mark_shape(self, index: int) -> tuple[int, ...]:
-        length = self.marks(index, **self.parameter_samples[0]).dimension or 1
-        is_vector = length > 1 or (self.dimension == 1 and self.jumps[index].marks.dimension is None)
-        return (length,) * is_vector
+    def mark_shape(self, index: int) -> Shape:
+        """The shape of z as the size sees it. With one coordinate, z is like x unless its law states a dimension."""
+        length = self.marks(index, **self.parameter_samples[0]).components
+        is_like_x = self.dimension == 1 and self.jumps[index].marks.dimension is None
+        return (length,) if length > 1 or is_like_x else ()
 
     def values(self, program: Program) -> list[np.ndarray]:
         """A coefficient's values at `parameter_samples`, or none if it depends on more than the parameters."""
         if program.uses & RESERVED:
             return []
+        samples = self.parameter_samples if program.uses else self.parameter_samples[:1]
         with jax.enable_x64(True):
-            return [np.asarray(program(**sample)) for sample in self.parameter_samples[: None if program.uses else 1]]
-
-    def _checked(self, value: Any, arguments: str, shapes: list[Any] | None, wanted: str, z: Any = ()) -> Program:
-        program = self.program(self.function(value, *arguments), z=z)
-        if shapes is not None:
-            _shaped(program, shapes, wanted)
-        for sample in self.values(program):
-            _finite(sample)
-        return program
-
-    def _check_coefficients(self) -> None:
-        d = self.dimension
-        for key, arguments in (("terminal", "x"), ("source", "txu"), ("discount", "tx")):
-            with about(f"equation.{key}"):
-                self._checked(getattr(self, key), arguments, [(), (1,)], "one number (reduce with sum, mean or max)")
-        with about("process.drift"):
-            self._checked(self.drift, "tx", [(), (d,)], f"one number or {d} of them")
-        with about("process.diffusion"):
-            diffusion = self._checked(1.0 if self.diffusion is None else self.diffusion, "tx", None, "")
-            shapes = [(), (d,), (d, *diffusion.shape[1:2])]
-            _shaped(diffusion, shapes, f"one number, {d} of them, or a matrix with {d} rows")
-        if self.correlation is not None:
-            with about("process.correlation"):
-                for sample in self.values(self._checked(self.correlation, "", None, "")):
-                    check_correlation(sample, diffusion.shape[1] if len(diffusion.shape) == 2 else d)
-
-    def _check_jump(self, index: int) -> None:
-        jump, d = self.jumps[index], self.dimension
-        if jump.clock not in ("shared", "own") and (jump.clock is not None or d > 1):
-            raise InputError('clock: must be "shared" (all coordinates jump together) or "own" (each jumps alone)')
-        with about("intensity"):
-            shapes = [(), (d,)] if jump.clock == "own" or d == 1 else [()]
-            wanted = f"one number or {d} of them" if jump.clock == "own" else "one number on a shared clock"
-            for sample in self.values(self._checked(jump.intensity, "tx", shapes, wanted)):
-                if sample.min() < 0:
-                    raise InputError(f"must not be negative, but is {sample.min():g}")
-                if (expected := sample.max() * self.horizon) > limits.JUMPS:
-                    raise InputError(f"a clock may expect {limits.JUMPS:,} jumps, not {expected:.6g}")
-        with about("marks"):
-            if not isinstance(jump.marks, Law):
-                raise InputError("must be a law, such as Normal(-0.1, 0.15, dimension=1)")
-            if jump.clock == "own" and "correlation" in jump.marks.fields():
-                raise InputError("correlation: on own clocks each coordinate jumps alone, so marks take none")
-            for values in self.parameter_samples:
-                _evaluated(self.marks(index, **values), _finite).check()
-        with about("size"):
-            self._checked(self.size(index), "txz", [(), (d,)], f"one number or {d} of them", self.mark_shape(index))
+            return [np.asarray(program(**sample)) for sample in samples]
 
 
-def check_dimension(dimension: Any) -> None:
+def check_dimension(dimension: object) -> None:
     if not isinstance(dimension, numbers.Integral) or not 1 <= int(dimension) <= limits.DIMENSION:
         raise InputError(f"dimension: must be a whole number from 1 to {limits.DIMENSION:,}, not {dimension}")
 
 
-def coordinate_names(dimension: int, names: Sequence[str] | None) -> tuple[str, ...]:
-    if names is None:
-        return tuple(f"x{i + 1}" for i in range(dimension))
-    if len(names) != dimension:
-        raise InputError(f"names: must be {dimension} names, not {len(names)}")
-    check_names("names", names, set())
-    return tuple(names)
+def _unit_cube_samples(dimension: int) -> Float[np.ndarray, "samples dimension"]:
+    """Corners, a Latin hypercube, and the ends and the middle of the diagonal. They are the same in every run."""
+    if 2**dimension <= _MOST_CORNERS:
+        # The binary digits of 0, 1, 2...
+        corners = (np.arange(2**dimension)[:, None] >> np.arange(dimension)) & 1
+    else:
+        corners = np.random.default_rng(0).integers(0, 2, (_MOST_CORNERS, dimension))
+    midpoints = np.arange(0.5, _INNER_POINTS) / _INNER_POINTS
+    inside = np.random.default_rng(0).permuted(np.outer(midpoints, np.ones(dimension)), axis=0)
+    diagonal = np.outer([0, 0.5, 1], np.ones(dimension))
+    return np.unique(np.vstack([corners, inside, diagonal]), axis=0)
 
 
-def check_names(key: str, names: Sequence[str], taken: set[str], *, columns: bool = True) -> None:
-    """Refuse names that an expression could not use, or that would clash. Column headers ignore case."""
-    fold: Callable[[str], str] = str.lower if columns else str
-    seen = {fold(name): name for name in taken}
-    for name in names:
-        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
-            raise InputError(f"{key}: {name!r} is not a usable name: use letters, digits and _, and no Python keyword")
-        is_header = columns and fold(name) in ("t", "u", "error")
-        if name in RESERVED or (is_header and name == fold(name)):
-            raise InputError(f"{key}: the name '{name}' is reserved")
-        if seen.get(fold(name)) == name:
-            raise InputError(f"{key}: the name '{name}' is defined twice")
-        if is_header or fold(name) in seen:
-            other = seen.get(fold(name), fold(name))
-            raise InputError(
-                f"{key}: '{name}' and '{other}' would be one column, since the headers of tables ignore case"
-            )
-        seen[fold(name)] = name
-
-
-def _evaluated(law: Law, evaluate: Callable[[Any], Any]) -> Law:
+def _evaluated(law: Law, evaluate: Callable[[Coefficient], object]) -> Law:
+    """The law with `evaluate` applied to each of its values."""
     values = {}
     for name, value in law.fields().items():
         with about(name):
             values[name] = evaluate(value)
-    return replace(law, **values)
-
-
-def _array(value: Any) -> Any:
-    if is_traced(value):
-        return jax.numpy.asarray(value, float)
-    try:
-        return np.array(value, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"must be numbers, not {type(value).__name__}") from None
-
-
-def _finite(value: Any) -> np.ndarray:
-    if not np.isfinite(array := _array(value)).all():
-        raise InputError(f"must be finite, not {array[~np.isfinite(array)].flat[0]}")
-    return array
-
-
-def _shaped(value: Any, shapes: list[Any], wanted: str) -> Any:
-    if value.shape not in shapes:
-        raise InputError(f"must be {wanted}, not of shape {value.shape}")
-    return value
-
-
-def _range(key: str, ends: Any) -> tuple[float, float]:
-    with about(key):
-        low, high = _shaped(_finite(ends), [(2,)], "a range [low, high]")
-        if low > high:
-            raise InputError(f"must be a range [low, high], not [{low:g}, {high:g}]")
-    return float(low), float(high)
+    return law.with_values(**values)

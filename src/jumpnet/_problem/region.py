@@ -2,12 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .._core.arrays import Array, Bool, Float, Points
 from .laws import Law
 
+_Array = TypeVar("_Array", np.ndarray, Array)
+
+# An edge that went through single precision is still the edge, so the box is padded by that relative precision,
+# but by no more than this fraction of its width.
+_SINGLE_PRECISION = 1.2e-7
+_MOST_PADDING = 1e-3
+# A description spells out this many different laws of coordinates.
 _MOST_DESCRIBED = 6
 
 
@@ -16,7 +25,7 @@ class Region:
     """x follows `law`, and t is uniform on `times`, which default to (0, horizon)."""
 
     law: Law
-    times: Any = None
+    times: ArrayLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,44 +57,53 @@ class Domain:
     def parameter_columns(self) -> slice:
         return slice(1 + self.dimension, None)
 
-    def split(self, points: Any) -> tuple[Any, ...]:
+    def split(self, points: _Array) -> tuple[_Array, ...]:
         """t, x and, if there are any, the parameters."""
-        t, x, parameters = points[:, 0], points[:, self.x_columns], points[:, self.parameter_columns]
+        t = points[:, 0]
+        x = points[:, self.x_columns]
+        parameters = points[:, self.parameter_columns]
         return (t, x, parameters) if self.parameters else (t, x)
 
     @cached_property
-    def box(self) -> np.ndarray:
+    def box(self) -> Float[np.ndarray, "2 columns"]:
         """The lowest and the highest value of each column."""
         space = np.outer([-np.inf, np.inf], np.ones(self.dimension)) if self.law is None else self.law.support()
         return np.column_stack([self.times, np.array(space), *self.parameters.values()])
 
     @cached_property
-    def padded_box(self) -> np.ndarray:
-        # An edge that went through single precision is still the edge.
+    def padded_box(self) -> Float[np.ndarray, "2 columns"]:
         width = np.ptp(self.box, axis=0)
-        return self.box + [[-1], [1]] * np.minimum(1.2e-7 * np.abs(self.box), np.where(width > 0, 1e-3 * width, np.inf))
+        most_padding = np.where(width > 0, _MOST_PADDING * width, np.inf)
+        padding = np.minimum(_SINGLE_PRECISION * np.abs(self.box), most_padding)
+        return self.box + [[-1], [1]] * padding
 
-    def outside(self, points: np.ndarray) -> np.ndarray:
-        """For each point, whether it lies outside the region."""
+    def _is_in_box(self, points: Points) -> Bool[np.ndarray, "*n columns"]:
         low, high = self.padded_box
-        outside = ~((points >= low) & (points <= high)).all(1)
+        return (points >= low) & (points <= high)
+
+    def outside(self, points: Points) -> Bool[np.ndarray, " n"]:
+        """For each point, whether it lies outside the region."""
+        outside = np.asarray(~self._is_in_box(points).all(1))
+        # A law that keeps the default `contains` covers its whole box.
         if self.law is not None and type(self.law).contains is not Law.contains:
-            outside[~outside] = ~self.law.contains(points[~outside, 1 : 1 + self.dimension])
+            outside[~outside] = ~self.law.contains(points[~outside, self.x_columns])
         return outside
 
-    def why_outside(self, point: np.ndarray) -> str:
-        low, high = self.padded_box
-        for column in np.flatnonzero(~((point >= low) & (point <= high))):
+    def why_outside(self, point: Float[np.ndarray, " columns"]) -> str:
+        is_in_box = self._is_in_box(point)
+        if not is_in_box.all():
+            column = np.flatnonzero(~is_in_box)[0]
             least, most = self.box[:, column]
             return f"{self.columns[column]} = {point[column]:.10g} is not within [{least:.10g}, {most:.10g}]"
-        return f"x is not a point that the region's {self.law and self.law.name} law produces"
+        law_name = None if self.law is None else self.law.name
+        return f"x is not a point that the region's {law_name} law produces"
 
     def describe(self) -> str:
         def span(low: float, high: float) -> str:
             return f"= {low:g}" if low == high else f"in [{low:g}, {high:g}]"
 
-        parts = [f"t {span(*self.times)}", *self._describe_law()]
-        return "; ".join([*parts, *(f"{name} {span(*ends)}" for name, ends in self.parameters.items())])
+        parameters = [f"{name} {span(*ends)}" for name, ends in self.parameters.items()]
+        return "; ".join([f"t {span(*self.times)}", *self._describe_law(), *parameters])
 
     def _describe_law(self) -> list[str]:
         """Coordinates with the same law are named together, and the first few laws are spelled out."""
@@ -98,7 +116,9 @@ class Domain:
             return [f"x {next(iter(groups))} in {self.dimension} dimensions"]
         parts = [f"{_some(names)} {text}" for text, names in groups.items()][:_MOST_DESCRIBED]
         others = [name for names in list(groups.values())[_MOST_DESCRIBED:] for name in names]
-        return [*parts, f"{_some(others)} {self.law.name}"] if others else parts
+        if others:
+            parts.append(f"{_some(others)} {self.law.name}")
+        return parts
 
 
 def _some(names: list[str]) -> str:

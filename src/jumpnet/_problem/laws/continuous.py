@@ -15,7 +15,8 @@ from .law import TAIL, Law, register, require
 class Uniform(Law):
     """Uniform on a box."""
 
-    name, is_bounded = "uniform", True
+    name = "uniform"
+    is_bounded = True
     low: Any
     high: Any
 
@@ -33,6 +34,7 @@ class Uniform(Law):
         return (self.low + self.high) / 2, (self.high - self.low) / 12**0.5
 
     def log_mgf(self, a: Array) -> Array:
+        # E exp(a z) = exp(max(a low, a high)) (1 - exp(-w)) / w for w = |a| (high - low), which is kept from zero.
         width = jnp.maximum(jnp.abs(a * (self.high - self.low)), 1e-30)
         return jnp.maximum(a * self.low, a * self.high) + jnp.log(-jnp.expm1(-width) / width)
 
@@ -56,7 +58,8 @@ class Exponential(Law):
 
     def far_quantile(self, chance: Array, side: int) -> Array:
         xp = namespace(chance)
-        return -(xp.log(chance) if side > 0 else xp.log1p(-chance)) / self.rate[:, None]
+        log_survival = xp.log(chance) if side > 0 else xp.log1p(-chance)
+        return -log_survival / self.rate[:, None]
 
     def moments(self) -> tuple[Array, Array]:
         return 1 / self.rate, 1 / self.rate
@@ -71,7 +74,7 @@ class Exponential(Law):
 @register
 @dataclass(frozen=True, eq=False)
 class DoubleExponential(Law):
-    """Kou's law: up with mean length 1 / up_rate, or down with mean length 1 / down_rate."""
+    """The law of Kou (2002): up with mean length 1 / up_rate, or down with mean length 1 / down_rate."""
 
     name = "double-exponential"
     up_probability: Any
@@ -86,23 +89,28 @@ class DoubleExponential(Law):
 
     def _quantile(self, bits: Array) -> Array:
         chance = self.up_probability[:, None]
-        up = (uniform(~bits) <= chance) & (chance > 0)
-        length = -jnp.log(jnp.where(up, uniform(~bits) / chance, uniform(bits) / (1 - chance)))
-        return length / jnp.where(up, self.up_rate[:, None], -self.down_rate[:, None])
+        is_up = (uniform(~bits) <= chance) & (chance > 0)
+        length = -jnp.log(jnp.where(is_up, uniform(~bits) / chance, uniform(bits) / (1 - chance)))
+        return length / jnp.where(is_up, self.up_rate[:, None], -self.down_rate[:, None])
 
     def far_quantile(self, chance: Array, side: int) -> Array:
         xp = namespace(chance, self.fields())
-        share = (self.up_probability if side > 0 else 1 - self.up_probability)[:, None]
-        near_rate, far_rate = (self.up_rate, self.down_rate)[::side]
-        is_within = chance <= share
-        length = xp.log(xp.where(is_within, share / chance, (1 - share) / (1 - chance)))
-        return side * length / xp.where(is_within, near_rate[:, None], -far_rate[:, None])
+        side_probability = (self.up_probability if side > 0 else 1 - self.up_probability)[:, None]
+        side_rate = self.up_rate if side > 0 else self.down_rate
+        other_rate = self.down_rate if side > 0 else self.up_rate
+        # A chance above that of the whole side puts the quantile on the other side of zero.
+        is_on_side = chance <= side_probability
+        length = xp.log(xp.where(is_on_side, side_probability / chance, (1 - side_probability) / (1 - chance)))
+        return side * length / xp.where(is_on_side, side_rate[:, None], -other_rate[:, None])
 
     def moments(self) -> tuple[Array, Array]:
-        up, down = self.up_probability / self.up_rate, (1 - self.up_probability) / self.down_rate
+        # The means of the positive and the negative part.
+        up = self.up_probability / self.up_rate
+        down = (1 - self.up_probability) / self.down_rate
         return up - down, jnp.sqrt(2 * up / self.up_rate + 2 * down / self.down_rate - (up - down) ** 2)
 
     def log_mgf(self, a: Array) -> Array:
+        # E exp(a z) - 1 = p a / (up_rate - a) - (1 - p) a / (down_rate + a).
         def side(chance: Array, a: Array, rate: Array) -> Array:
             return jnp.where(chance == 0, 0, jnp.where(a < rate, chance * a / (rate - a), jnp.inf))
 
@@ -110,5 +118,6 @@ class DoubleExponential(Law):
         return jnp.log1p(side(chance, a, self.up_rate) + side(1 - chance, -a, self.down_rate))
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        up, down = np.maximum(self.up_probability, TAIL), np.maximum(1 - self.up_probability, TAIL)
+        up = np.maximum(self.up_probability, TAIL)
+        down = np.maximum(1 - self.up_probability, TAIL)
         return np.log(TAIL / down) / self.down_rate, np.log(up / TAIL) / self.up_rate

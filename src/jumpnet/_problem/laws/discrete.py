@@ -2,13 +2,25 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..._core.arrays import Array, jax, jnp, namespace, pytree
+from ..._core.arrays import Array, Bool, Float, Int, jax, jnp, namespace, pytree
 from ..._core.errors import InputError, counted
 from .law import Law, Tails, register, require
+
+# A point counts as an outcome within this fraction of the largest one, which allows for single precision.
+_OUTCOME_TOLERANCE = 1e-6
+# The largest numbers below 2^32: whole, for NumPy's doubles, and in single precision, which JAX may be using.
+_LAST_EDGE = 2.0**32 - 1
+_LAST_TRACED_EDGE = 2.0**32 - 256
+
+
+class _PreparedWeights(NamedTuple):
+    probabilities: Float[Array, " outcomes"]
+    # Their running sums, but for the last, times 2^32: the words at which the next outcome begins.
+    edges: Int[Array, " outcomes-1"]
 
 
 @register
@@ -16,7 +28,8 @@ from .law import Law, Tails, register, require
 class Constant(Law):
     """One value: jumps of a fixed size, or a region that is a single point."""
 
-    name, is_bounded = "constant", True
+    name = "constant"
+    is_bounded = True
     value: Any
 
     def _quantile(self, bits: Array) -> Array:
@@ -41,15 +54,20 @@ class Discrete(Law):
     """One outcome for each row of `values`, equally likely unless `weights` are given, which need not sum to 1.
 
     A flat list or a single column is a law of numbers; with a larger `dimension`, components draw from it
-    independently. `prepared` replaces `weights` by the pair of probabilities and their running sums in bits.
+    independently.
     """
 
-    name, is_bounded = "discrete", True
+    name = "discrete"
+    is_bounded = True
+    # Once resolved, it has a row for each outcome, and one column or one for each component.
     values: Any
+    # Once resolved, one for each outcome. Once prepared, `_PreparedWeights`.
     weights: Any = None
 
     def length(self) -> int | None:
-        return self.dimension or (self.values.shape[1] if self.values.ndim == 2 else 1)
+        if self.dimension:
+            return self.dimension
+        return self.values.shape[1] if self.values.ndim == 2 else 1
 
     def resolved(self, size: int) -> Self:
         if self.values.ndim not in (1, 2) or self.values.shape[1:] not in ((), (1,), (size,)) or not self.values.size:
@@ -71,12 +89,16 @@ class Discrete(Law):
         require(self.weights.sum() > 0, "weights", 0, "positive somewhere")
 
     def prepared(self) -> Self:
-        xp, chances = namespace(self.weights), self.weights / self.weights.sum()
-        edges = xp.minimum(xp.cumsum(chances)[:-1] * 2.0**32, 2.0**32 - (1 if xp is np else 256))
-        return dataclasses.replace(self, weights=(chances, edges.astype(np.uint32)))
+        xp = namespace(self.weights)
+        probabilities = self.weights / self.weights.sum()
+        last_edge = _LAST_EDGE if xp is np else _LAST_TRACED_EDGE
+        edges = xp.minimum(xp.cumsum(probabilities)[:-1] * 2.0**32, last_edge)
+        return dataclasses.replace(self, weights=_PreparedWeights(probabilities, edges.astype(np.uint32)))
 
     def sample(self, lead: Array | None, bulk: Array) -> Array:
-        edges, width = self.weights[1], self.values.shape[1]
+        edges = self.weights.edges
+        width = self.values.shape[1]
+        # One word picks a whole row; else each component picks for itself.
         bits = lead[None] if lead is not None and width == len(bulk) else bulk
         rows = jnp.searchsorted(edges, bits, side="right", method="scan_unrolled") if len(edges) else 0 * bits
         return jnp.asarray(self.values)[rows, np.arange(width)[:, None]]
@@ -84,29 +106,33 @@ class Discrete(Law):
     def tails(self) -> Tails:
         xp = namespace(self.values, self.weights)
         order = xp.argsort(self.values.T, axis=1)
-        chances = xp.asarray(self.weights[0])[order]
+        probabilities = xp.asarray(self.weights.probabilities)[order]
         # Each end has running sums of its own, which keep small probabilities exact.
-        running = xp.stack([chances[:, ::-1].cumsum(1), chances.cumsum(1)])
+        running = xp.stack([probabilities[:, ::-1].cumsum(1), probabilities.cumsum(1)])
         return _SortedOutcomes(xp.take_along_axis(self.values.T, order, 1), running)
 
     def moments(self) -> tuple[Array, Array]:
-        mean, shape = self.weights[0] @ self.values, (self.dimension or 1,)
-        spread = jnp.sqrt(self.weights[0] @ (self.values - mean) ** 2)
-        return jnp.broadcast_to(mean, shape), jnp.broadcast_to(spread, shape)
+        probabilities = self.weights.probabilities
+        mean = probabilities @ self.values
+        std = jnp.sqrt(probabilities @ (self.values - mean) ** 2)
+        shape = (self.components,)
+        return jnp.broadcast_to(mean, shape), jnp.broadcast_to(std, shape)
 
     def log_mgf(self, a: Array) -> Array:
-        return jnp.log1p(jnp.einsum("n,...ni->...i", self.weights[0], jnp.expm1(a[..., None, :] * self.values)))
+        excess = jnp.expm1(a[..., None, :] * self.values)
+        return jnp.log1p(jnp.einsum("n,...ni->...i", self.weights.probabilities, excess))
 
     def joint_log_mgf(self, a: Array) -> Array:
         if self.values.shape[1] < a.shape[-1]:
             return super().joint_log_mgf(a)
-        return jnp.log1p(jnp.expm1(a @ self.values.T) @ self.weights[0])
+        return jnp.log1p(jnp.expm1(a @ self.values.T) @ self.weights.probabilities)
 
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        values, ones = self.values[self.weights > 0], np.ones(self.dimension or 1)
+        values = self.values[self.weights > 0]
+        ones = np.ones(self.components)
         return values.min(0) * ones, values.max(0) * ones
 
-    def contains(self, x: np.ndarray) -> np.ndarray:
+    def contains(self, x: Float[np.ndarray, "n d"]) -> Bool[np.ndarray, " n"]:
         # Nothing is known between the outcomes, so a point must be one of them, up to single precision.
         from scipy.spatial import KDTree
 
@@ -115,7 +141,7 @@ class Discrete(Law):
         values = self.values[self.weights > 0]
         scale = np.maximum(np.abs(values).max(0), 1e-300)
         distances, _ = KDTree(values / scale).query(x.reshape(-1, len(scale)) / scale, p=np.inf)
-        return np.reshape(distances, (len(x), -1)).max(1, initial=0) <= 1e-6
+        return np.reshape(distances, (len(x), -1)).max(1, initial=0) <= _OUTCOME_TOLERANCE
 
 
 @pytree
@@ -123,11 +149,12 @@ class Discrete(Law):
 class _SortedOutcomes:
     """Each component's outcomes in rising order, and their probabilities summed from the top and from the bottom."""
 
-    values: Any
-    running: Any
+    values: Float[Array, "components outcomes"]
+    running: Float[Array, "2 components outcomes"]
 
     def far_quantile(self, chance: Array, side: int) -> Array:
         chance = jnp.broadcast_to(chance, (max(len(self.values), len(chance)), chance.shape[-1]))
         running = self.running[0 if side > 0 else 1]
         places = jax.vmap(jnp.searchsorted)(running, chance.reshape(len(running), -1))
-        return jnp.take_along_axis(self.values[:, ::-side], places, 1, mode="clip").reshape(chance.shape)
+        farthest_first = self.values[:, ::-1] if side > 0 else self.values
+        return jnp.take_along_axis(farthest_first, places, 1, mode="clip").reshape(chance.shape)

@@ -1,69 +1,90 @@
 """The normal law, and its exponential."""
 
-import dataclasses
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 
-from ..._core.arrays import Array, jnp, namespace
+from ..._core.arrays import Array, Bool, Float, jnp, namespace
 from ..._core.errors import about
 from ..._core.variates import correlate, correlated_normals, correlation_root, far_normal, normal
 from ..correlation import check_correlation
-from .law import TAIL, Law, register, require
+from .law import PROBLEM_DIMENSION, TAIL, Law, register, require
 
+# The standard deviations beyond which a tail has the probability `TAIL`.
 _REACH = -NormalDist().inv_cdf(TAIL)
+# The eigenvalues of a singular correlation are raised to this, so that a distance can be divided by them.
+_LEAST_EIGENVALUE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class _Gaussian(Law):
-    def _parts(self) -> tuple[Any, Any, Any]:
-        centre, spread, *correlation = self.fields().values()
-        return centre, spread, correlation[0] if correlation else None
+    """A function of a normal vector. A subclass's fields are a centre, the standard deviations and `correlation`.
+
+    The prepared law holds the `correlation_root` in place of the correlation.
+    """
+
+    @property
+    def _std_name(self) -> str:
+        return list(self.fields())[1]
+
+    @property
+    def _std(self) -> np.ndarray:
+        return self.fields()[self._std_name]
+
+    @property
+    def _correlation(self) -> np.ndarray | None:
+        return self.fields().get("correlation")
 
     def length(self) -> int | None:
-        correlation = self._parts()[2]
-        # -1 stands for the problem's dimension: a correlation shows that there are several components.
-        return super().length() or (None if correlation is None else -1)
+        length = super().length()
+        if length:
+            return length
+        # A correlation shows that there are several components.
+        return None if self._correlation is None else PROBLEM_DIMENSION
 
     def check(self) -> None:
-        _, spread, correlation = self._parts()
-        require(spread >= 0, list(self.fields())[1], spread, "0 or more")
-        if correlation is not None:
+        require(self._std >= 0, self._std_name, self._std, "0 or more")
+        if self._correlation is not None:
             with about("correlation"):
-                check_correlation(correlation, len(spread))
+                check_correlation(self._correlation, len(self._std))
 
     def prepared(self) -> Self:
-        _, spread, correlation = self._parts()
-        factor: dict[str, Any] = {"correlation": None}
-        if correlation is not None:
-            factor["correlation"] = correlation_root(correlation, len(spread))
-        return dataclasses.replace(self, **factor)
+        if self._correlation is None:
+            return self
+        return self.with_values(correlation=correlation_root(self._correlation, len(self._std)))
 
     def scatter(self, lead: Array | None, bulk: Array) -> Array:
         """Draws of the underlying normal vector, less its mean."""
-        _, spread, factor = self._parts()
-        return spread[:, None] * (normal(bulk) if lead is None else correlated_normals(factor, lead, bulk))
+        std = self._std[:, None]
+        factor = self.fields().get("correlation")
+        draws = normal(bulk) if lead is None else correlated_normals(factor, lead, bulk)
+        return std * draws
 
-    def _plausible(self, offsets: np.ndarray) -> np.ndarray:
-        """Whether the Mahalanobis length is one that the law produces."""
+    def _is_plausible(self, offsets: Float[np.ndarray, "n d"]) -> Bool[np.ndarray, " n"]:
+        """Whether the squared Mahalanobis distance is below the chi-squared quantile of level 1 - `TAIL`."""
         from scipy import special
 
-        _, spread, correlation = self._parts()
-        if not (size := int((varies := spread > 0).sum())):
+        varies = self._std > 0
+        size = int(varies.sum())
+        if size == 0:
             return np.ones(len(offsets), bool)
-        scores = offsets[:, varies] / spread[varies]
+        scores = offsets[:, varies] / self._std[varies]
+        correlation = self._correlation
         if correlation is None:
-            length = (scores**2).sum(1)
+            squared_distance = (scores**2).sum(1)
         elif correlation.ndim == 0:
-            common = size * scores.mean(1) ** 2
-            length = ((scores**2).sum(1) - common) / max(1 - correlation, 1e-6)
-            length += common / max(1 + (size - 1) * correlation, 1e-6)
+            # The eigenvalues are 1 + (size - 1) rho along the diagonal, and 1 - rho across it.
+            along = size * scores.mean(1) ** 2
+            across = (scores**2).sum(1) - along
+            rho = float(correlation)
+            squared_distance = across / max(1 - rho, _LEAST_EIGENVALUE)
+            squared_distance += along / max(1 + (size - 1) * rho, _LEAST_EIGENVALUE)
         else:
             values, vectors = np.linalg.eigh(correlation[varies][:, varies])
-            length = ((scores @ vectors) ** 2 / np.maximum(values, 1e-6)).sum(1)
-        return length <= special.chdtri(size, TAIL)
+            squared_distance = ((scores @ vectors) ** 2 / np.maximum(values, _LEAST_EIGENVALUE)).sum(1)
+        return squared_distance <= special.chdtri(size, TAIL)
 
 
 @register
@@ -95,8 +116,8 @@ class Normal(_Gaussian):
         reach = _REACH * self.std
         return self.mean - reach, self.mean + reach
 
-    def contains(self, x: np.ndarray) -> np.ndarray:
-        return self._plausible(x - self.mean)
+    def contains(self, x: Float[np.ndarray, "n d"]) -> Bool[np.ndarray, " n"]:
+        return self._is_plausible(x - self.mean)
 
 
 @register
@@ -133,5 +154,5 @@ class LogNormal(_Gaussian):
         reach = np.exp(_REACH * self.log_std)
         return self.median / reach, self.median * reach
 
-    def contains(self, x: np.ndarray) -> np.ndarray:
-        return self._plausible(np.log(x / self.median))
+    def contains(self, x: Float[np.ndarray, "n d"]) -> Bool[np.ndarray, " n"]:
+        return self._is_plausible(np.log(x / self.median))
