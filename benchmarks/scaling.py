@@ -68,9 +68,9 @@ def processes():
 def traffic():
     """What the processes would exchange in training: every result of the simulator, and nothing else."""
     from jumpnet._methods.fit import trainer
-    from jumpnet._paths import simulator
+    from jumpnet._paths import path_jobs
 
-    counts, run, train = {"bytes": 0, "steps": 0, "on": False}, simulator.run_everywhere, trainer.train
+    counts, run, train = {"bytes": 0, "steps": 0, "on": False}, path_jobs.run_everywhere, trainer.train
 
     def counted_run(jobs, shapes, dtype):
         counts["bytes"] += counts["on"] * 8 * sum(map(np.prod, shapes))
@@ -80,9 +80,9 @@ def traffic():
         counts["steps"] += trainer.STEPS
         return train(*arguments)
 
-    simulator.run_everywhere, trainer.train = counted_run, counted_train
+    path_jobs.run_everywhere, trainer.train = counted_run, counted_train
     jn.solve(jn.example("best_of_10d"), tol=1e-3, progress=lambda event: counts.update(on=event.stage == "training"))
-    simulator.run_everywhere, trainer.train = run, train
+    path_jobs.run_everywhere, trainer.train = run, train
     header("Problem", "Steps", "Kilobytes for each step")
     row("best_of_10d", counts["steps"], counts["bytes"] / counts["steps"] / 1e3)
 

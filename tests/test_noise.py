@@ -6,7 +6,8 @@ from scipy import special, stats
 
 from jumpnet._core.kernels import kernel, precision
 from jumpnet._core.variates import normal
-from jumpnet._paths.jumps.counts import BLOCKS, poisson, poisson_window
+from jumpnet._paths.jumps.counts import poisson, poisson_window
+from jumpnet._paths.lockstep import BLOCKS
 from jumpnet._paths.noise import Noise, Sobol, seeds, sobol
 
 

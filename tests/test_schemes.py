@@ -13,9 +13,9 @@ from jumpnet._paths.building import build
 from jumpnet._paths.flows.exponential import ExponentialFlow
 from jumpnet._paths.flows.gaussian import GaussianFlow
 from jumpnet._paths.jumps.clocks import MarkovClock
-from jumpnet._paths.jumps.counts import BLOCKS
 from jumpnet._paths.jumps.hazard import HazardClock
 from jumpnet._paths.jumps.process import JumpProcess
+from jumpnet._paths.lockstep import BLOCKS
 from jumpnet._paths.noise import Noise, sobol
 from jumpnet._paths.schemes.choice import choose_scheme
 from jumpnet._paths.state import UNFORCED, Interval, Setting, State

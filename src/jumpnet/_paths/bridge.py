@@ -1,7 +1,6 @@
 """A Brownian path as a dyadic bridge, so that every level with one seed follows the same path."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,12 +8,13 @@ from jax import Array, lax
 from .._core.variates import normals
 from .noise import Noise
 
+# A draw's number is 32 bits: this many for the node or cell, and the rest for the segment.
 MAX_LEVEL = 16
 # How many nodes draw from the Sobol net.
 BRIDGE_DRAWS = 15
 
 
-def normal_stream(noise: Noise, drivers: int, draws: int) -> Callable[[Any], Array]:
+def normal_stream(noise: Noise, drivers: int, draws: int) -> Callable[[Array | int], Array]:
     """A function from a draw's number to independent normals, (drivers, paths). There may be no drivers."""
     if not drivers:
         return lambda _: jnp.zeros((0, noise.paths))
@@ -23,7 +23,10 @@ def normal_stream(noise: Noise, drivers: int, draws: int) -> Callable[[Any], Arr
 
 
 def split_normal(whole: Array, share: Array, fresh: Array) -> tuple[Array, Array]:
-    """The increments over a share of an interval and over the rest, given the whole one's. All have variance one."""
+    """The increments over a share s of an interval and over the rest, given the whole one's. All have variance one.
+
+    They are sqrt(s) W + sqrt(1 - s) Z and sqrt(1 - s) W - sqrt(s) Z, for the whole one W and a fresh normal Z.
+    """
     first = jnp.sqrt(share)
     second = jnp.sqrt(1 - share)
     return first * whole + second * fresh, second * whole - first * fresh
@@ -32,12 +35,19 @@ def split_normal(whole: Array, share: Array, fresh: Array) -> tuple[Array, Array
 class BrownianBridge:
     """The increments over the 2^level cells of a segment, in order, for a segment of length one.
 
+    By Levy's construction, the left half of a piece of length h with increment W has W / 2 + sqrt(h / 4) Z.
     A stack holds the increment of the whole segment, and then the right halves still to come, one for each depth.
     `antithetic`, 1 or -1, multiplies the finest draws. The first `segments` segments share the Sobol draws.
     """
 
     def __init__(
-        self, noise: Noise, drivers: int, level: Any, antithetic: Any, segments: int, draws: int = BRIDGE_DRAWS
+        self,
+        noise: Noise,
+        drivers: int,
+        level: Array,
+        antithetic: Array | int,
+        segments: int,
+        draws: int = BRIDGE_DRAWS,
     ) -> None:
         self._normals = normal_stream(noise, drivers, draws)
         self._level = level
@@ -45,7 +55,7 @@ class BrownianBridge:
         self._segments = segments
         self.empty_stack = jnp.zeros((MAX_LEVEL + 1, drivers, noise.paths))
 
-    def increments(self, segment: Any, cell: Array, stack: Array) -> tuple[Array, Array]:
+    def increments(self, segment: Array | int, cell: Array, stack: Array) -> tuple[Array, Array]:
         """One cell's uncorrelated increments, and the stack for the next cell."""
         level = self._level
 

@@ -3,12 +3,13 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import DTypeLike
 
 from .._core import limits
 from .._core.arrays import namespace
@@ -21,25 +22,38 @@ from .compensator import mean_move
 from .jumps.counts import poisson_window
 from .jumps.outcomes import with_rare_outcomes_apart
 from .lattice import find_lattice
-from .timeline import find_knots
+from .timeline import Coefficient, find_knots
 from .traced_model import Model, Term
 
+
+class _Timelines(NamedTuple):
+    """The knots of the dynamics, and those of the source."""
+
+    dynamics: np.ndarray
+    source: np.ndarray
+
+
+class _BuiltTerm(NamedTuple):
+    """`compensator` is None if the term has none, or if it is sampled."""
+
+    term: Term
+    compensator: Callable[..., Array] | None
+
+
 # A problem is built in two precisions, and searched for its timelines once.
-_TIMELINES: weakref.WeakKeyDictionary[Problem, tuple[np.ndarray, np.ndarray]] = weakref.WeakKeyDictionary()
+_TIMELINES: weakref.WeakKeyDictionary[Problem, _Timelines] = weakref.WeakKeyDictionary()
 
 
-def _broadcast(function: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
-    def call(**values: Any) -> Any:
+def _broadcast(function: Callable[..., Array], shape: tuple[int, ...]) -> Callable[..., Array]:
+    def call(**values: Array) -> Array:
         result = function(**values)
         return namespace(result).broadcast_to(result, shape) if shape else result.reshape(())
 
     return call
 
 
-def _term(
-    problem: Problem, place: int, index: int, knots: np.ndarray, dtype: Any
-) -> tuple[Term, Callable[..., Any] | None]:
-    """The term at this place, and its compensator as a function unless it has none or needs spare marks."""
+def _term(problem: Problem, place: int, index: int, knots: np.ndarray, dtype: DTypeLike) -> _BuiltTerm:
+    """The term at this place among the problem's jumps, which came from the user's jump at `index`."""
     jump = problem.jumps[place]
     shape = problem.mark_shape(place)
     clocks = problem.dimension if jump.clock == "own" else 1
@@ -56,11 +70,21 @@ def _term(
     limit = limits.JUMPS if is_gaussian or "z" not in sizes.uses else limits.VISITED_JUMPS
     if expected > limit:
         raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {expected:g}")
-    marks = problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype)
-    # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
-    window = poisson_window(expected * (2 if rates.uses else 1))
-    term = Term(rates, sizes, marks, index, clocks, shape, is_gaussian, jump.compensated and not mean, window)
-    return term, mean and (lambda **values: intensity(**values) * mean(**values))
+    term = Term(
+        intensity=rates,
+        size=sizes,
+        marks=problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype),
+        index=index,
+        clocks=clocks,
+        mark_shape=shape,
+        is_gaussian=is_gaussian,
+        needs_spare=jump.compensated and mean is None,
+        # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
+        window=poisson_window(2 * expected if rates.uses else expected),
+    )
+    if mean is None:
+        return _BuiltTerm(term, None)
+    return _BuiltTerm(term, lambda **values: intensity(**values) * mean(**values))
 
 
 @jax.jit
@@ -83,85 +107,88 @@ def _most_expected(problem: Problem, intensity: Program, knots: np.ndarray) -> f
 
 
 def _own_sizes(
-    problem: Problem, size: Callable[..., Any], program: Program, shape: tuple[int, ...], dtype: Any
+    problem: Problem, size: Callable[..., Array], program: Program, shape: tuple[int, ...], dtype: DTypeLike
 ) -> tuple[Program, tuple[int, ...]]:
     """The sizes for one mark for each coordinate. It costs d^2 only if a size reads other components of its mark."""
     d = problem.dimension
-    if program.is_elementwise("z") and (joint := problem.program(size, dtype, (d,))).is_elementwise("z"):
-        return joint, (d,)
+    if program.is_elementwise("z"):
+        joint = problem.program(size, dtype, (d,))
+        if joint.is_elementwise("z"):
+            return joint, (d,)
     length = shape[0] if shape else 1
     if d * max(d, length) > limits.ARRAY_SIZE // 100:
         raise InputError("size: on own clocks in this dimension, entry i may use only component i of z")
 
-    def diagonal(z: Array, **values: Any) -> Array:
+    def diagonal(z: Array, **values: Array) -> Array:
         return jnp.diagonal(jax.vmap(lambda mark: jnp.asarray(size(z=mark.reshape(shape), **values)))(z))
 
     return problem.program(diagonal, dtype, (d, length)), (d, length)
 
 
-def _timelines(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The knots of the dynamics, and those of the source."""
-
-    def traced(value: Any, arguments: str, mark_shape: tuple[int, ...] = ()) -> list[tuple[Program, tuple[int, ...]]]:
+def _timelines(problem: Problem) -> _Timelines:
+    def traced(value: object, arguments: str, mark_shape: tuple[int, ...] = ()) -> list[Coefficient]:
         if not callable(value):
             return []
-        return [(problem.program(problem.function(value, *arguments), z=mark_shape), mark_shape)]
+        return [Coefficient(problem.program(problem.function(value, *arguments), z=mark_shape), mark_shape)]
 
     if problem not in _TIMELINES:
         rates = [problem.drift, problem.diffusion, problem.discount, *(jump.intensity for jump in problem.jumps)]
         dynamics = [item for rate in rates for item in traced(rate, "tx")]
         for index, jump in enumerate(problem.jumps):
             dynamics += traced(jump.size, "txz", problem.mark_shape(index))
-        _TIMELINES[problem] = find_knots(problem, dynamics), find_knots(problem, traced(problem.source, "txu"))
+        knots = find_knots(problem, dynamics)
+        _TIMELINES[problem] = _Timelines(knots, find_knots(problem, traced(problem.source, "txu")))
     return _TIMELINES[problem]
 
 
-def build(problem: Problem, dtype: Any) -> Model:
-    knots, source_knots = _timelines(problem)
+def build(problem: Problem, dtype: DTypeLike) -> Model:
+    """The model, whose drift is that of the displacement: less the compensators and, where geometric, sigma^2 / 2."""
+    timelines = _timelines(problem)
     problem, origins = with_rare_outcomes_apart(problem)
     d = problem.dimension
     geometric = problem.geometric
     built = []
     for place, index in enumerate(origins):
         with about(f"process.jumps[{index}]"):
-            built.append(_term(problem, place, index, knots, dtype))
+            built.append(_term(problem, place, index, timelines.dynamics, dtype))
     sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
     shape = problem.program(sigma).shape
+    is_matrix = len(shape) == 2
     rate = problem.function(problem.drift, *"tx")
 
-    def factor(**values: Any) -> Any:
+    def factor(**values: Array) -> Array | None:
         if problem.correlation is None:
             return None
-        return correlation_root(problem.function(problem.correlation)(**values), shape[1] if len(shape) == 2 else d)
+        return correlation_root(problem.function(problem.correlation)(**values), shape[1] if is_matrix else d)
 
-    def diffusion(**values: Any) -> Any:
-        return (
-            correlate(factor(**values), sigma(**values).T).T if len(shape) == 2 else _broadcast(sigma, (d,))(**values)
-        )
+    def diffusion(**values: Array) -> Array:
+        if is_matrix:
+            return correlate(factor(**values), sigma(**values).T).T
+        return _broadcast(sigma, (d,))(**values)
 
-    def drift(**values: Any) -> Any:
+    def drift(**values: Array) -> Array:
         total = rate(**values) + np.zeros(d)
         if geometric.any():
             variance = diffusion(**values) ** 2
-            total = total - geometric / 2 * (variance.sum(1) if len(shape) == 2 else variance)
+            total = total - geometric / 2 * (variance.sum(1) if is_matrix else variance)
         return total - sum(compensator(**values) for _, compensator in built if compensator)
 
-    def scalar(value: Any, arguments: str) -> Program:
+    def scalar(value: object, arguments: str) -> Program:
         return problem.program(_broadcast(problem.function(value, *arguments), ()), dtype)
 
     has_source = callable(problem.source) or np.any(problem.source)
     model = Model(
         drift=problem.program(drift, dtype),
         diffusion=problem.program(diffusion, dtype),
-        correlation=problem.program(factor if len(shape) < 2 else lambda **_: None, dtype),
+        correlation=problem.program((lambda **_: None) if is_matrix else factor, dtype),
         terms=tuple(term for term, _ in built),
         terminal=scalar(problem.terminal, "x"),
         source=scalar(problem.source, "txu") if has_source else None,
         discount=scalar(problem.discount, "tx"),
         geometric=geometric,
         floors=problem.floors.astype(dtype) if problem.floor else None,
-        knots=knots.astype(dtype),
-        source_knots=source_knots.astype(dtype),
+        knots=timelines.dynamics.astype(dtype),
+        source_knots=timelines.source.astype(dtype),
         lattice=None,
         kinds=frozenset(geometric.tolist()),
         parameters=tuple(problem.parameters),

@@ -5,7 +5,7 @@ frozen in: that would bias labels and certificate alike, and so escape both.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,29 +20,51 @@ from .._problem.equation import Problem
 from .._problem.laws import Discrete, DoubleExponential, Exponential, Law, LogNormal
 
 _NODES = 2**16
+# A quadrature is accurate if a third as many nodes change it by at most this share of the mean magnitude.
 _QUADRATURE_ERROR = 1e-7
+# Normal scores: a little beyond the sampler's last bit, and where the body of a law ends.
+_FULL_REACH = 6.5
+_BODY_REACH = 5.0
+# A tail that makes the mean magnitude more than this many times the body's is too heavy to sample.
+_MOST_OVER_BODY = 1.05
+# A sum over more outcomes than this is too slow to repeat in each step.
+_MOST_OUTCOMES = 64
+
+# From a law, and the size as a function of the mark alone, to the mean move.
+_ClosedForm = Callable[[Law, Callable[[Array], Array]], Array]
+_Arguments = dict[str, float | np.ndarray]
 
 
-def mean_move(problem: Problem, index: int, size: Callable[..., Any]) -> Callable[..., Any] | None:
-    """A function of t, x and the parameters; None if only a spare mark in each time step can estimate it."""
-    shape, geometric = problem.mark_shape(index), problem.geometric
+class _Moments(NamedTuple):
+    """E c and E |c|, for each coordinate."""
+
+    mean: np.ndarray
+    magnitude: np.ndarray
+
+
+def mean_move(problem: Problem, index: int, size: Callable[..., Array]) -> Callable[..., Array | np.ndarray] | None:
+    """A function of t, x and the parameters; None if it must be sampled, from a fresh mark in each time step."""
+    shape = problem.mark_shape(index)
+    geometric = problem.geometric
     program = problem.program(size, z=shape)
     law = problem.marks(index, **problem.parameter_samples[0])
     is_flat = shape in ((), (1,)) or program.is_elementwise("z")
-    if closed := _closed_form(program, shape, is_flat, geometric):
+    closed = _closed_form(program, shape, is_flat, geometric)
+    if closed is not None:
 
-        def mean(**values: Any) -> Array:
+        def mean(**values: Array) -> Array:
             return closed(problem.marks(index, **values).prepared(), lambda z: size(**values | {"z": z.reshape(shape)}))
 
         traced = problem.program(mean)
-        samples = [_evaluate(traced, values) for values in _probes(problem)[: None if traced.uses else 1]]
+        probes = _probes(problem) if traced.uses else _probes(problem)[:1]
+        samples = [_evaluate(traced, values) for values in probes]
         if np.isposinf(samples).any():
             raise InputError(_infinite(law))
         if not traced.uses and not np.isnan(samples[0]).any():
             return lambda **_: samples[0]
-        # A sum over many outcomes is too slow to repeat in each step, and the lognormal's form is only partial.
-        is_slow = isinstance(law, Discrete) and len(law.values) > 64 and "x" in traced.uses
-        if traced.uses and not (geometric.any() and (is_slow or isinstance(law, LogNormal))):
+        is_slow = isinstance(law, Discrete) and len(law.values) > _MOST_OUTCOMES and "x" in traced.uses
+        is_partial = isinstance(law, LogNormal)
+        if traced.uses and not (geometric.any() and (is_slow or is_partial)):
             return mean
     if not is_flat and not (isinstance(law, Discrete) and law.values.shape[1] > 1):
         return None
@@ -51,9 +73,17 @@ def mean_move(problem: Problem, index: int, size: Callable[..., Any]) -> Callabl
     return (lambda **_: value) if is_constant and is_accurate else None
 
 
-def _closed_form(program: Program, shape: tuple[int, ...], is_flat: bool, geometric: np.ndarray) -> Any:
-    degree, is_logarithm = program.degree("z"), program.degree("z", of_exponential=True) <= 1
-    if (not geometric.all() and degree > 1 + is_flat) or (geometric.any() and degree > 1 and not is_logarithm):
+def _closed_form(program: Program, shape: tuple[int, ...], is_flat: bool, geometric: np.ndarray) -> _ClosedForm | None:
+    """`is_flat` says that each entry of the size reads one component of the mark.
+
+    For an additive coordinate, a size of degree two has the mean (c(m + s) + c(m - s)) / 2, for marks with mean m and
+    standard deviation s. For a geometric one, the size a + b z has the mean move exp(a) E exp(b z) - 1.
+    """
+    degree = program.degree("z")
+    is_logarithm = program.degree("z", of_exponential=True) <= 1
+    if not geometric.all() and degree > (2 if is_flat else 1):
+        return None
+    if geometric.any() and degree > 1 and not is_logarithm:
         return None
 
     def additive(law: Law, size: Callable[[Array], Array]) -> Array:
@@ -74,18 +104,18 @@ def _closed_form(program: Program, shape: tuple[int, ...], is_flat: bool, geomet
     return lambda law, size: jnp.where(geometric, relative(law, size), additive(law, size))
 
 
-def _probes(problem: Problem) -> list[dict[str, Any]]:
+def _probes(problem: Problem) -> list[_Arguments]:
     """Where finiteness is checked. Elsewhere an infinite compensator shows as a path that is not finite."""
     x = np.ones(problem.dimension) if problem.domain.law is None else np.mean(problem.domain.law.support(), 0)
     return [{"t": np.float64(problem.horizon / 2), "x": x, **values} for values in problem.parameter_samples]
 
 
 @kernel()
-def _call(program: Program, values: dict[str, Any]) -> Array:
+def _call(program: Program, values: dict[str, Array]) -> Array:
     return program(**values)
 
 
-def _evaluate(program: Program, values: dict[str, Any]) -> np.ndarray:
+def _evaluate(program: Program, values: _Arguments) -> np.ndarray:
     with precision(np.float64):
         return np.asarray(_call(program, {name: values[name] for name in program.uses}, draft=True))
 
@@ -98,7 +128,7 @@ def _infinite(law: Law) -> str:
 
 
 def _quadrature(
-    law: Law, size: Program, shape: tuple[int, ...], geometric: np.ndarray, values: dict[str, Any]
+    law: Law, size: Program, shape: tuple[int, ...], geometric: np.ndarray, values: _Arguments
 ) -> tuple[np.ndarray, bool]:
     """The mean move by a sum over the law's outcomes or quantiles, and whether that sum has converged."""
 
@@ -106,22 +136,23 @@ def _quadrature(
         sizes = jnp.asarray(size(**values, z=z.reshape(shape)))
         return jnp.where(geometric, jnp.expm1(sizes), sizes)
 
-    def total(mark: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The mean, and the mean magnitude."""
-
-        def add(sums: Array, node: Any) -> tuple[Array, None]:
-            moves = node[1] * move(mark(node[0]))
+    def total(mark: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray) -> _Moments:
+        def add(sums: Array, weighted_node: tuple[Any, Any]) -> tuple[Array, None]:
+            node, weight = weighted_node
+            moves = weight * move(mark(node))
             return sums + jnp.stack([moves, jnp.abs(moves)]), None
 
         with precision(np.float64):
-            return np.asarray(jax.lax.scan(add, jnp.zeros((2, len(geometric))), (nodes, weights))[0])
+            sums, _ = jax.lax.scan(add, jnp.zeros((2, len(geometric))), (nodes, weights))
+            return _Moments(*np.asarray(sums))
 
     if isinstance(law, Discrete):
         outcomes = np.broadcast_to(law.values, (len(law.values), law.dimension or 1))
-        mean, _ = total(lambda row: row, outcomes[law.weights > 0], law.weights[law.weights > 0] / law.weights.sum())
-        return _finite(mean, law), True
+        is_possible = law.weights > 0
+        exact = total(lambda row: row, outcomes[is_possible], law.weights[is_possible] / law.weights.sum())
+        return _finite(exact.mean, law), True
 
-    def rule(count: int, reach: float) -> np.ndarray:
+    def rule(count: int, reach: float) -> _Moments:
         # Cells of equal width in the normal score resolve the tails, down to the sampler's last bit.
         edges = np.unique(np.round(special.ndtr(np.linspace(-reach, reach, count + 1)) * 2.0**32))
         middles = np.minimum((edges[1:] + edges[:-1]) // 2, 2**32 - 1).astype(np.uint32)
@@ -130,10 +161,13 @@ def _quadrature(
             lambda bits: prepared.sample(None, jnp.full((law.dimension, 1), bits)), middles, np.diff(edges) * 2.0**-32
         )
 
-    (mean, magnitude), (coarse, _), (_, body) = rule(_NODES, 6.5), rule(_NODES // 3, 6.5), rule(_NODES // 3, 5.0)
-    if (magnitude > 1.05 * body + 1e-300).any():
+    fine = rule(_NODES, _FULL_REACH)
+    coarse = rule(_NODES // 3, _FULL_REACH)
+    body = rule(_NODES // 3, _BODY_REACH)
+    if (fine.magnitude > _MOST_OVER_BODY * body.magnitude + 1e-300).any():
         raise InputError(_infinite(law) + ", or its tail is too heavy to sample")
-    return _finite(mean, law), bool((np.abs(mean - coarse) <= _QUADRATURE_ERROR * magnitude).all())
+    mean = _finite(fine.mean, law)
+    return mean, bool((np.abs(mean - coarse.mean) <= _QUADRATURE_ERROR * fine.magnitude).all())
 
 
 def _finite(mean: np.ndarray, law: Law) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Why a path's value is not finite."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Paths(Protocol):
 
     problem: Problem
     model: Model
-    dtype: Any
+    dtype: type[np.floating]
     block: int
     width: int
 
@@ -46,14 +46,15 @@ def diagnose(simulator: Paths, point: np.ndarray, seed: np.ndarray, level: int) 
     visits = simulator.visit(starts, seeds, simulator.block, level, times, FORCED)
     visited = np.vstack([point, *visits.as_points(starts, times)])
     finite = visited[np.isfinite(visited).all(1)]
-    x = np.array2string(point[1 : 1 + problem.dimension], threshold=6)
+    x = np.array2string(point[problem.domain.x_columns], threshold=6)
     origin = f"on some paths from t = {point[0]:.6g}, x = {x}"
 
     def fails(program: Program, points: np.ndarray) -> bool:
         return len(points) > 0 and not np.isfinite(simulator.evaluate(program, points)).all()
 
     for term in model.terms:
-        if not (simulator.evaluate(term.intensity, finite if "x" in term.intensity.uses else visited) >= 0).all():
+        rates = simulator.evaluate(term.intensity, finite if "x" in term.intensity.uses else visited)
+        if not (rates >= 0).all():
             return f"process.jumps[{term.index}].intensity: is negative or NaN {origin}"
     if np.isposinf(visits.log_weight).any():
         return f"process.jumps: over {MOST_JUMPS:,} jumps come {origin}; the intensity explodes, or is past the limit"
@@ -62,7 +63,7 @@ def diagnose(simulator: Paths, point: np.ndarray, seed: np.ndarray, level: int) 
     if fails(model.discount, visited):
         return f"equation.discount: is NaN or infinite {origin}"
     if np.isnan(visits.log_weight).any():
-        peak = ", or has a narrow peak in a parameter's range" * bool(model.parameters)
+        peak = ", or has a narrow peak in a parameter's range" if model.parameters else ""
         return f"process.jumps: an intensity is negative or not finite{peak} {origin}"
     if (visits.log_discount > np.log(np.finfo(simulator.dtype).max)).any():
         return f"equation.discount: is so far below zero that the value is infinite {origin}"
@@ -85,5 +86,5 @@ def _state_fault(model: Model, has_overflowed: bool, origin: str) -> str:
     if has_overflowed or not suspects:
         return f"process: the state becomes infinite {origin}; the process explodes"
     has_roots = any(program.has_roots("x") for program in suspects.values())
-    hint = "; a root or logarithm of a coordinate may need a floor" * has_roots
+    hint = "; a root or logarithm of a coordinate may need a floor" if has_roots else ""
     return f"{' or '.join(suspects)}: the state is NaN {origin}{hint}"

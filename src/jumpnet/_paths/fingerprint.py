@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-from typing import Any
 
 import jax
 import numpy as np
@@ -28,7 +27,7 @@ def fingerprint(model: Model, domain: Domain) -> str:
     return digest.hexdigest()
 
 
-def check_shared(problem: Problem, command: str, **given: Any) -> None:
+def check_shared(problem: Problem, command: str, **given: object) -> None:
     """Processes that pool their paths would otherwise blend different problems, or wait for different things."""
     if jax.process_count() == 1:
         return
@@ -42,11 +41,12 @@ def check_shared(problem: Problem, command: str, **given: Any) -> None:
     }
     # What is given depends on the command, so that comes first.
     for facts in (common, {"problems": equation} | given):
-        if names := differing({name: _hash(value) for name, value in facts.items()}):
+        names = differing({name: _hash(value) for name, value in facts.items()})
+        if names:
             raise InputError(f"the processes of this run have different {names[0]}; all must have the same")
 
 
-def _hash(value: Any) -> int:
+def _hash(value: object) -> int:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(value):
         digest.update(leaf.tobytes() if isinstance(leaf, np.ndarray) else str(leaf).encode())

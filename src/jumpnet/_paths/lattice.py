@@ -21,6 +21,7 @@ _DIGITS = 9
 # The relative rounding of a sum of some hundreds of jumps.
 _ROUNDING = 3e-14
 _POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(23)])
+# Of a discrete law, only this many of the smallest outcomes are examined.
 _OUTCOMES = 32
 
 
@@ -44,7 +45,7 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
     is_whole = ~problem.geometric
     values = problem.parameter_samples[len(problem.parameter_samples) // 2]
     for index in range(len(problem.jumps)):
-        size = problem.function(problem.size(index), *"txz")
+        size = problem.function(problem.size(index), "t", "x", "z")
         shape = problem.mark_shape(index)
         uses = problem.program(size, z=shape).uses
         law = problem.marks(index, **values)
@@ -74,7 +75,7 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
     return Lattice(units, np.asarray((is_whole & is_zero(drift))[units > 0].all())) if units.any() else None
 
 
-def snapped(state: Array, x: Array, units: np.ndarray, is_geometric: Array) -> Array:
+def snapped(state: Array, x: Array, units: np.ndarray, is_geometric: np.ndarray) -> Array:
     """The state, where a coordinate with a unit is put on a short decimal if only rounding can have kept it off."""
     size = jnp.maximum(jnp.abs(lax.stop_gradient(x)), units)
     places = jnp.clip(jnp.nan_to_num(_DIGITS - jnp.floor(jnp.log10(size))), 0, len(_POWERS_OF_TEN) - 1)

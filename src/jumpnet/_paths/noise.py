@@ -8,28 +8,36 @@ is a function of (seed, path, dimension) alone, so no result depends on how work
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import pytree
+from .._core.arrays import Int, Seeds, pytree
 
+# As many as SciPy has direction numbers for (Joe and Kuo, 2008).
 SOBOL_DIMENSIONS = 21_201
 # The best dimensions, which go to the first draws of as many lead rows.
 FIRST_DRAWS = 6
+# 2^32 over the golden ratio. It is odd, so its multiples run through all words.
 _GOLDEN = np.uint32(0x9E3779B9)
 
-Bits = tuple[Array, Array]
+
+class Bits(NamedTuple):
+    """The random words of one draw. A stream that has no lead row gives its first bulk row in that place."""
+
+    lead: Int[Array, " paths"]
+    bulk: Int[Array, "size paths"]
 
 
 @pytree
 @dataclass(frozen=True, eq=False)
 class Sobol:
-    """The first block of points, (dimensions, paths), and what each bit of a block's number XORs onto it."""
+    """The first block of points, and what each bit of a block's number XORs onto it."""
 
-    block: np.ndarray
-    columns: np.ndarray
+    block: Int[np.ndarray, "dimensions paths"]
+    columns: Int[np.ndarray, "bits dimensions"]
 
     def first(self, paths: int) -> "Sobol":
         """One block of this many points, each of which a shift makes uniform."""
@@ -45,16 +53,20 @@ def sobol(dimensions: int, paths: int) -> Sobol:
     def draw(count: int) -> np.ndarray:
         return (engine.random(count) * 2.0**32).astype(np.uint32)
 
-    net, columns = draw(paths), list[np.ndarray]()
+    net = draw(paths)
+    columns: list[np.ndarray] = []
     # The net is linear over bits, so the points at powers of two span it. Skipping to them takes time in
     # proportion, which caps the net; beyond the cap, `Noise` takes a fresh shift.
-    while (start := paths << len(columns)) <= min(2**28 // dimensions, 2**23):
+    cap = min(2**28 // dimensions, 2**23)
+    start = paths
+    while start <= cap:
         engine.fast_forward(start - engine.num_generated)
         columns.append(draw(1)[0] ^ net[0])
+        start *= 2
     return Sobol(np.ascontiguousarray((net ^ net[0]).T), np.array(columns, np.uint32).reshape(-1, dimensions))
 
 
-def seeds(rng: np.random.Generator, *shape: int) -> np.ndarray:
+def seeds(rng: np.random.Generator, *shape: int) -> Seeds:
     return rng.integers(0, 2**32, (*shape, 2), np.uint32)
 
 
@@ -69,6 +81,22 @@ def _words(seed: Array, start: int, count: int) -> Array:
     return _mix(_mix(seed[0] + (start + jnp.arange(count, dtype=jnp.uint32)) * _GOLDEN) ^ seed[1])
 
 
+@dataclass
+class _Pool:
+    """Sobol dimensions, of which those from `free` up to `end` have not been handed out."""
+
+    free: int
+    end: int
+
+
+class _Reserved(NamedTuple):
+    """The Sobol dimensions of a stream's first `draws`. Draw 0 begins at `first`, and draw k at `start` + k size."""
+
+    first: int
+    start: int
+    draws: int
+
+
 class Noise:
     """Hands out dimensions, in the order asked for, while a kernel is traced.
 
@@ -77,22 +105,37 @@ class Noise:
     """
 
     def __init__(self, table: Sobol, leads: int, seed: Array, block: Array) -> None:
-        (dimensions, self.paths), bits = table.block.shape, len(table.columns)
+        dimensions, self.paths = table.block.shape
+        bits = len(table.columns)
         block = block.astype(jnp.uint32)
         shift = _words(seed.at[0].add(_mix(block >> bits)), 0, dimensions)
         for bit in range(bits):
             shift ^= table.columns[bit] * ((block >> bit) & 1)
         counter = block * self.paths + jnp.arange(self.paths, dtype=jnp.uint32)
         self._shift, self._counter = lax.optimization_barrier((shift, _mix(_mix(counter ^ seed[0]) + seed[1])))
-        self._table, self._seed = table.block, seed
-        self._next, self._end = [min(FIRST_DRAWS, leads), leads], [leads, dimensions]
-        self._ahead, self._hashed = 0, dimensions
+        self._table = table.block
+        self._seed = seed
+        self._best = _Pool(0, min(FIRST_DRAWS, leads))
+        self._leads = _Pool(self._best.end, leads)
+        self._bulk = _Pool(leads, dimensions)
+        # The number of the next hashed word. The shifts have taken those before it.
+        self._hashed = dimensions
 
-    def _rows(self, pool: int, size: int, draws: int) -> Callable[[Array | int], Array]:
-        is_ahead = pool == 0 and draws > 0 and self._ahead < min(FIRST_DRAWS, self._end[0])
-        first, start = self._ahead if is_ahead else self._next[pool], self._next[pool] - is_ahead
-        draws = min(draws, (self._end[pool] - start) // size)
-        self._next[pool], self._ahead = start + draws * size, self._ahead + is_ahead
+    def _reserve(self, size: int, draws: int, is_lead: bool) -> _Reserved:
+        """Sobol dimensions for as many of the draws as there is room for."""
+        pool = self._leads if is_lead else self._bulk
+        first = start = pool.free
+        if is_lead and draws > 0 and self._best.free < self._best.end:
+            first = self._best.free
+            self._best.free += 1
+            # The first draw needs no room in the pool.
+            start -= 1
+        draws = min(draws, (pool.end - start) // size)
+        pool.free = start + draws * size
+        return _Reserved(first, start, draws)
+
+    def _rows(self, size: int, wanted_draws: int, is_lead: bool) -> Callable[[Array | int], Array]:
+        first, start, draws = self._reserve(size, wanted_draws, is_lead)
         words = lax.optimization_barrier(_words(self._seed, self._hashed, size))[:, None]
         self._hashed += size
 
@@ -115,9 +158,12 @@ class Noise:
 
     def stream(self, size: int, draws: int, *, lead: bool = True) -> Callable[[Array | int], Bits]:
         """A function from a draw's number, which may differ by path, to its bits. The first `draws` are Sobol."""
-        first = self._rows(0, 1, draws) if lead else None
-        rest = first if first and size == 1 else self._rows(1, size, draws)
-        return lambda draw: ((first or rest)(draw)[0], rest(draw))
+        if lead:
+            leading = self._rows(1, draws, is_lead=True)
+            bulk = leading if size == 1 else self._rows(size, draws, is_lead=False)
+        else:
+            leading = bulk = self._rows(size, draws, is_lead=False)
+        return lambda draw: Bits(leading(draw)[0], bulk(draw))
 
     def take(self, size: int, *, lead: bool = True) -> Bits:
         return self.stream(size, 1, lead=lead)(0)

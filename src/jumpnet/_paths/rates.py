@@ -24,7 +24,7 @@ class Rates(NamedTuple):
     `drift` is the spectral radius of the drift's Jacobian, and `explicit` that of the part which the step does not
     integrate exactly. `discount` is zero unless it varies between jumps, and `jumps` counts those that cut a step.
     The last two are (rows, d), summed over paths: (new - old)^2 and new^2 + old^2, for the diffusion before and after
-    one step's noise. Unlike a slope, that stays finite for a square root at zero.
+    one step's noise. Unlike a derivative, that stays finite for a square root at zero.
     """
 
     drift: np.ndarray
@@ -58,7 +58,8 @@ def _spectral_radius(multiply: Callable[[Array], Array], start: Array) -> Array:
         growth = jnp.sqrt((image**2).sum(0))
         return image / jnp.where(growth > 0, growth, 1), jnp.log(growth)
 
-    return jnp.exp(lax.scan(iterate, start, length=_POWER_ITERATIONS)[1][_POWER_ITERATIONS // 2 :].mean(0))
+    _, log_growths = lax.scan(iterate, start, length=_POWER_ITERATIONS)
+    return jnp.exp(log_growths[_POWER_ITERATIONS // 2 :].mean(0))
 
 
 @kernel()
@@ -68,13 +69,14 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
 
     def row(points: Array, h: Array) -> tuple[Array, ...]:
         time = points[0, 0]
-        at = Coefficients(model, dict(zip(model.parameters, points[0, 1 + d :], strict=True)), points[:, 1 : 1 + d].T)
+        parameters = dict(zip(model.parameters, points[0, 1 + d :], strict=True))
+        at = Coefficients(model, parameters, x=points[:, 1 : 1 + d].T)
         y = jnp.zeros((d, len(points)))
-        moving = scheme.flow.slopes.is_moving[:, None]
+        moving = scheme.flow.diagonal.is_moving[:, None]
         _, jacobian = jax.linearize(lambda y: at.for_directional_derivatives().drift(time, y) + 0 * y, y)
-        slopes = scheme.flow.slopes(at, time, y)
+        diagonal = scheme.flow.diagonal(at, time, y)
         drift = _spectral_radius(jacobian, draws[:d] * moving)
-        explicit = _spectral_radius(lambda vector: jacobian(vector) - slopes * vector, draws[:d] * moving)
+        explicit = _spectral_radius(lambda vector: jacobian(vector) - diagonal * vector, draws[:d] * moving)
         discount = jnp.abs(at.discount(time, y)) * scheme.flow.has_varying_discount + 0 * y[0]
         jumps = 0 * y[0]
         for term, kind in zip(model.terms, scheme.sums, strict=True):

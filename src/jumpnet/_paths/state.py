@@ -1,11 +1,13 @@
 """What a scheme is given and what it carries. Paths lie on the last axis, which has length 1 where all agree."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from .._core.arrays import Float, Int
 from .._core.programs import Program
 from .traced_model import Model, over_paths
 
@@ -13,7 +15,7 @@ from .traced_model import Model, over_paths
 class Forcing(NamedTuple):
     """A term is simulated with at least `least` expected jumps, if it has any. Each path's weight undoes that."""
 
-    least: Any
+    least: float
 
     def simulated(self, expected: Array, clocks: int) -> Array:
         """The expected count to simulate on each of a term's clocks."""
@@ -26,10 +28,21 @@ UNFORCED = Forcing(0)
 
 
 class Probe(NamedTuple):
-    """Sets an interval's whole Brownian increment to a normal `score` along a unit `direction`, unless that is 0."""
+    """Sets an interval's whole Brownian increment to a normal `score` along a unit `direction`, unless that is 0.
 
-    direction: Any
-    score: Any
+    Outside a kernel, both have a first axis with a row for each point.
+    """
+
+    direction: Float[np.ndarray, "*n drivers"]
+    score: Float[np.ndarray, "*n"]
+
+    @classmethod
+    def idle(cls, rows: int, drivers: int) -> "Probe":
+        """Probes that change nothing."""
+        return cls(np.zeros((rows, drivers)), np.zeros(rows))
+
+    def select(self, rows: Int[np.ndarray, " rows"]) -> "Probe":
+        return Probe(self.direction[rows], self.score[rows])
 
     def applied(self, draws: Array) -> Array:
         return draws + self.direction[:, None] * (self.score - self.direction @ draws)
@@ -40,7 +53,7 @@ class Setting(NamedTuple):
 
     parameters: dict[str, Array]
     level: Array
-    antithetic: Any = 1
+    antithetic: Array | int = 1
     forcing: Forcing = FORCED
     probe: Probe | None = None
 
@@ -48,17 +61,17 @@ class Setting(NamedTuple):
 class Interval(NamedTuple):
     """From t, one number, for a length of time. A length stays exact near the horizon where an end would not."""
 
-    t: Array
-    span: Array
+    t: Float[Array, ""]
+    span: Float[Array, " #paths"]
 
 
 class State(NamedTuple):
     """Paths that began at x and have been displaced by y, with the discount and the weight gathered on the way."""
 
-    x: Array
-    y: Array
-    log_discount: Array
-    log_weight: Array
+    x: Float[Array, " d #paths"]
+    y: Float[Array, " d #paths"]
+    log_discount: Float[Array, " #paths"]
+    log_weight: Float[Array, " #paths"]
 
     @classmethod
     def at(cls, x: Array) -> "State":
@@ -70,24 +83,28 @@ class State(NamedTuple):
         return State(self.x, y, jnp.broadcast_to(self.log_discount, paths), jnp.broadcast_to(self.log_weight, paths))
 
 
+def _no_correlation(**parameters: Array) -> None:
+    """Stands in for a model's `correlation` where that is only called."""
+
+
 class Coefficients(NamedTuple):
     """A model's coefficients as functions of the displacement from x.
 
-    `spare_marks` has a fresh mark for each term whose compensator has no closed form, and is estimated from it.
+    `compensator_marks` has a fresh mark z for each term whose compensator is sampled. The intensity times the move
+    c(t, x, z) is an unbiased estimate of that compensator.
     """
 
     model: Model
     parameters: dict[str, Array]
     x: Array
-    spare_marks: tuple[Array, ...] = ()
+    compensator_marks: tuple[Array, ...] = ()
 
     def read(self, program: Program, time: Array, y: Array, **more: Array) -> Array:
-        position = self.model.position(self.x, self.model.growth(y))
-        return over_paths(program, self.parameters, t=time, x=position, **more)
+        return over_paths(program, self.parameters, t=time, x=self.model.position(self.x, y), **more)
 
     def drift(self, time: Array, y: Array) -> Array:
         total = self.read(self.model.drift, time, y)
-        for term, mark in zip(self.model.spare_terms, self.spare_marks, strict=False):
+        for term, mark in zip(self.model.terms_with_sampled_compensator, self.compensator_marks, strict=False):
             move = self.model.relative_move(self.read(term.size, time, y, z=mark))
             total -= self.read(term.intensity, time, y) * move
         return total
@@ -102,6 +119,10 @@ class Coefficients(NamedTuple):
         drift = self.model.drift.for_directional_derivatives()
         discount = self.model.discount.for_directional_derivatives()
         return self._replace(model=replace(self.model, drift=drift, discount=discount))
+
+    def without_correlation(self) -> "Coefficients":
+        """For steps whose draws have been correlated already."""
+        return self._replace(model=replace(self.model, correlation=_no_correlation))  # type: ignore[arg-type]
 
     def first_path(self) -> "Coefficients":
         """For reading what is known to be the same on every path."""

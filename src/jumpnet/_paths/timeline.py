@@ -9,7 +9,7 @@ leaves samples on it. Pieces are then halved until a polynomial fits all the sam
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jax import Array
 from numpy.polynomial import chebyshev
 
 from .._core import limits
+from .._core.arrays import Float, Int
 from .._core.errors import Unresolved
 from .._core.kernels import kernel, power_of_two, precision
 from .._core.programs import Program, Step
@@ -40,13 +41,28 @@ _GENERIC = 0.7310585
 _NODES = chebyshev.chebpts1(16)
 
 
-class _Readings(NamedTuple):
+class Coefficient(NamedTuple):
+    """A program to search, and the shape of the mark that it takes."""
+
+    program: Program
+    mark_shape: tuple[int, ...] = ()
+
+
+class _Watched(NamedTuple):
+    """A program, the piece of it that needs no state, and values for their arguments other than t."""
+
+    whole: Program
+    stateless: Program
+    arguments: dict[str, object]
+
+
+class _Samples(NamedTuple):
     """At each time: hashes of the programs' branches and of their intermediate signs, and rows of values."""
 
-    times: np.ndarray
-    branches: np.ndarray
-    signs: np.ndarray
-    values: np.ndarray
+    times: Float[np.ndarray, " n"]
+    branches: Int[np.ndarray, " n"]
+    signs: Int[np.ndarray, " n"]
+    values: Float[np.ndarray, "n values"]
 
 
 class _Found(NamedTuple):
@@ -55,20 +71,21 @@ class _Found(NamedTuple):
     crossings: np.ndarray
 
 
-def find_knots(problem: Problem, programs: list[tuple[Program, tuple[int, ...]]]) -> np.ndarray:
-    """Knots from 0 to the horizon, for programs in double precision, each with the shape of its mark.
+def find_knots(problem: Problem, coefficients: list[Coefficient]) -> np.ndarray:
+    """Knots from 0 to the horizon, for coefficients in double precision.
 
     The last knot is repeated until the pieces number a power of two, so that other numbers seldom compile again.
     """
-    programs = [(program, shape) for program, shape in programs if "t" in program.uses]
-    if not programs:
+    coefficients = [each for each in coefficients if "t" in each.program.uses]
+    if not coefficients:
         return np.array([0.0, problem.horizon])
     samples = problem.parameter_samples
-    has_parameters = any(program.uses & set(problem.parameters) for program, _ in programs)
+    has_parameters = any(program.uses & set(problem.parameters) for program, _ in coefficients)
     chosen = np.unique(np.linspace(0, len(samples) - 1, _PARAMETER_SAMPLES if has_parameters else 1).astype(int))
-    found = [_Scan(problem, programs, samples[index]).search() for index in chosen]
+    found = [_Scan(problem, coefficients, samples[index]).search() for index in chosen]
     knots = _distinct(np.concatenate([each.knots for each in found]), problem.horizon)
-    if len(found) > 1 and any(alone.any() for alone in _alone([each.crossings for each in found], problem.horizon)):
+    crossings = [each.crossings for each in found]
+    if len(found) > 1 and any(alone.any() for alone in _alone(crossings, problem.horizon)):
         knots = _for_moving_features([each.knots for each in found], problem.horizon)
     pieces = len(knots) - 1
     return np.pad(knots, (0, power_of_two(2 * pieces - 1) - pieces), "edge")
@@ -93,13 +110,13 @@ def _for_moving_features(knots: list[np.ndarray], horizon: float) -> np.ndarray:
     return _distinct(np.concatenate([*fixed, np.linspace(0, horizon, count + 1)]), horizon)
 
 
-def inside(time: Array, begin: Array, end: Array) -> Array:
+def inside(time: Array, begin: Array | np.ndarray, end: Array | np.ndarray) -> Array:
     """The time, kept far enough inside its piece that rounding cannot read the next piece's coefficients."""
     margin = jnp.minimum(4 * jnp.finfo(time.dtype).eps * end, (end - begin) / 2)
     return jnp.clip(time, begin + margin, end - margin)
 
 
-def offsets(knots: Array, t: Array, span: Array) -> Array:
+def offsets(knots: np.ndarray, t: Array, span: Array) -> Array:
     """The time from t to each knot, held to an interval whose span is one number."""
     return jnp.where(knots < knots[-1], jnp.clip(knots - t, 0, span), span)
 
@@ -115,7 +132,7 @@ def _distinct(times: np.ndarray, horizon: float) -> np.ndarray:
     return np.concatenate([[0], inner, [horizon]])
 
 
-def _branch(step: Step, inputs: tuple[Any, ...], outputs: list[Any]) -> list[Any]:
+def _branch(step: Step, inputs: tuple[Array, ...], outputs: list[Array]) -> list[Array]:
     """Whole numbers that change where the step's result has a jump or a kink."""
     match step.name:
         case "max" | "min":
@@ -133,21 +150,21 @@ def _branch(step: Step, inputs: tuple[Any, ...], outputs: list[Any]) -> list[Any
     return [output for output in outputs if not jnp.issubdtype(output.dtype, jnp.floating)]
 
 
-def _hash(arrays: list[Any]) -> Array:
+def _hash(arrays: list[Array]) -> Array:
     rng = np.random.default_rng(0)
     words = (array.astype(jnp.int32) * (rng.integers(0, 2**31, array.shape, np.int32) | 1) for array in arrays)
     return sum((word.sum(dtype=jnp.int32) for word in words), jnp.int32(0))
 
 
 @kernel()
-def _read(parts: list[tuple[Program, Program, dict[str, Array]]], times: Array) -> tuple[Array, Array, Array]:
-    """Each part is a program, the piece of it that needs no state, and values for their other arguments."""
+def _read(parts: list[_Watched], times: Array) -> tuple[Array, Array, Array]:
+    """The branches, signs and values of `_Samples`."""
 
     def at(time: Array) -> tuple[Array, Array, Array]:
-        branches: list[Any] = []
-        signs: list[Any] = []
+        branches: list[Array] = []
+        signs: list[Array] = []
 
-        def watch(step: Step, *inputs: Any) -> list[Any]:
+        def watch(step: Step, *inputs: Array) -> list[Array]:
             outputs = step.bind(*inputs)
             branches.extend(map(jnp.asarray, _branch(step, inputs, outputs)))
             signs.extend(output < 0 for output in outputs)
@@ -166,21 +183,22 @@ def _read(parts: list[tuple[Program, Program, dict[str, Array]]], times: Array) 
 class _Scan:
     """The search at one value of the parameters."""
 
-    def __init__(self, problem: Problem, programs: list[tuple[Program, tuple[int, ...]]], parameters: Any) -> None:
+    def __init__(self, problem: Problem, coefficients: list[Coefficient], parameters: dict[str, float]) -> None:
         self.horizon = problem.horizon
         generic = {"x": np.full(problem.dimension, _GENERIC), "u": np.float64(_GENERIC), **parameters}
         self._parts = [
-            (program, program.split("x")[0], generic | {"z": np.full(shape, _GENERIC)}) for program, shape in programs
+            _Watched(program, program.split("x")[0], generic | {"z": np.full(mark_shape, _GENERIC)})
+            for program, mark_shape in coefficients
         ]
-        width = max((math.prod(step.shape) for program, _ in programs for step in program.code.steps), default=1)
+        width = max((math.prod(step.shape) for program, _ in coefficients for step in program.code.steps), default=1)
         self._chunk = int(np.clip(power_of_two(2**20 / width), 16, 2048))
 
-    def read(self, times: np.ndarray) -> _Readings:
+    def read(self, times: np.ndarray) -> _Samples:
         chunks = np.pad(times, (0, -len(times) % self._chunk), "edge").reshape(-1, self._chunk)
         with precision(np.float64):
             results = [_read(self._parts, chunk) for chunk in chunks]
         branches, signs, values = (np.concatenate(column)[: len(times)] for column in zip(*results, strict=True))
-        return _Readings(times, branches, signs, np.nan_to_num(values, posinf=0, neginf=0))
+        return _Samples(times, branches, signs, np.nan_to_num(values, posinf=0, neginf=0))
 
     def search(self) -> _Found:
         samples = self._bisected()
@@ -199,7 +217,7 @@ class _Scan:
             ends = np.union1d(ends[is_rough], middles)
         return _Found(knots, crossings)
 
-    def _bisected(self) -> _Readings:
+    def _bisected(self) -> _Samples:
         """An even scan, and more samples wherever two neighbours differ in a branch or a sign."""
         shares = np.linspace(_SHORTEST, 1 - _SHORTEST, 16 * self._chunk)
         left = self.read(self.horizon * shares)
@@ -218,7 +236,7 @@ class _Scan:
             left = _concatenate(_select(left, is_open), middle)
             right = _concatenate(middle, _select(right, is_open))
 
-    def _is_rough(self, begins: np.ndarray, ends: np.ndarray, samples: _Readings, areas: np.ndarray) -> np.ndarray:
+    def _is_rough(self, begins: np.ndarray, ends: np.ndarray, samples: _Samples, areas: np.ndarray) -> np.ndarray:
         """Whether a polynomial through each piece misses a sample in it by enough to matter."""
         lengths = ends - begins
         nodes = self.read((begins[:, None] + lengths[:, None] * (_NODES + 1) / 2).ravel())
@@ -237,9 +255,9 @@ class _Scan:
         return (is_poor & (misfits * lengths[:, None] > _NEGLIGIBLE * areas)).any(1)
 
 
-def _select(readings: _Readings, rows: Any) -> _Readings:
-    return _Readings(*(column[rows] for column in readings))
+def _select(samples: _Samples, rows: slice | np.ndarray) -> _Samples:
+    return _Samples(*(column[rows] for column in samples))
 
 
-def _concatenate(*readings: _Readings) -> _Readings:
-    return _Readings(*map(np.concatenate, zip(*readings, strict=True)))
+def _concatenate(*samples: _Samples) -> _Samples:
+    return _Samples(*map(np.concatenate, zip(*samples, strict=True)))

@@ -6,14 +6,14 @@ kinds are additive, so one set of formulas serves both.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from .._core.arrays import STATIC, pytree
+from .._core.arrays import STATIC, Bool, Float, pytree
 from .._core.programs import Program
 from .lattice import Lattice, snapped
 from .noise import Noise
@@ -46,7 +46,7 @@ class Term:
     mark_shape: tuple[int, ...] = field(metadata=STATIC)
     # A sum of sizes is the size of one suitably scaled normal mark.
     is_gaussian: bool = field(metadata=STATIC)
-    # The compensator has no closed form, so each time step estimates it from a spare mark.
+    # The compensator is sampled: it has no closed form, so each time step estimates it from a mark drawn for that.
     needs_spare: bool = field(metadata=STATIC)
     # How many counts the Poisson table must span.
     window: int = field(metadata=STATIC)
@@ -58,20 +58,20 @@ class Term:
         """Whether its jumps can be added up without visiting each."""
         return self.is_gaussian or "z" not in self.size.uses
 
-    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Any], Mark]:
+    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Array | int], Mark]:
         """A function from a jump's number to its mark."""
         law = self.marks(**parameters)
         if len(self.mark_shape) == 2:
             whole = noise.stream(self.clocks * (law.dimension + 1), draws, lead=False)
 
-            def for_each_clock(number: Any) -> Mark:
-                bits = whole(number)[1].reshape(self.clocks, -1, noise.paths)
+            def for_each_clock(number: Array | int) -> Mark:
+                bits = whole(number).bulk.reshape(self.clocks, -1, noise.paths)
                 return Mark(jax.vmap(lambda bits: law.sample(bits[0], bits[1:]))(bits))
 
             return for_each_clock
         stream = noise.stream(max(self.clocks, law.dimension), draws, lead=self.clocks == 1)
 
-        def mark(number: Any) -> Mark:
+        def mark(number: Array | int) -> Mark:
             lead, bulk = stream(number)
             value = law.sample(lead if self.clocks == 1 else None, bulk).reshape(*self.mark_shape, noise.paths)
             return Mark(value, law.log_weight(bulk) if self.is_tilted else None)
@@ -95,11 +95,12 @@ class Model:
     terminal: Program
     source: Program | None
     discount: Program
-    geometric: Any
-    floors: Any
-    knots: Any
-    source_knots: Any
+    geometric: Bool[np.ndarray, " d"]
+    floors: Float[np.ndarray, " d"] | None
+    knots: Float[np.ndarray, " knots"]
+    source_knots: Float[np.ndarray, " source_knots"]
     lattice: Lattice | None
+    # The values that occur in `geometric`.
     kinds: frozenset[bool] = field(metadata=STATIC)
     parameters: tuple[str, ...] = field(metadata=STATIC)
 
@@ -125,7 +126,7 @@ class Model:
         return [self.drift, self.diffusion, self.discount, *self.jump_programs]
 
     @property
-    def spare_terms(self) -> list[Term]:
+    def terms_with_sampled_compensator(self) -> list[Term]:
         return [term for term in self.terms if term.needs_spare]
 
     @property
@@ -133,21 +134,31 @@ class Model:
         return len(np.unique(self.knots)) - 1
 
     @property
+    def has_matrix_diffusion(self) -> bool:
+        return len(self.diffusion.shape) == 2
+
+    @property
     def is_uncorrelated(self) -> bool:
-        return len(self.diffusion.shape) == 1 and not self.correlation.code.shapes
+        return not self.has_matrix_diffusion and not self.correlation.code.shapes
 
-    def growth(self, y: Array) -> Array:
-        """What `position` needs of a displacement. It is the costly part, and points may share it."""
-        if self.kinds == {False}:
-            return y
-        return jnp.exp(y) if self.kinds == {True} else self._by_kind(jnp.exp(self._by_kind(y, 0 * y)), y)
+    def position(
+        self, x: Float[Array, " d #paths"], y: Float[Array, " d #paths"], *, is_y_shared: bool = False
+    ) -> Float[Array, " d #paths"]:
+        """The state as coefficients see it: x + y or x exp(y), put on the lattice and then held to the floors.
 
-    def position(self, x: Array, growth: Array) -> Array:
-        """The state as coefficients see it, of shape (d, paths), from a start x of shape (d, 1) or (d, paths)."""
+        Where several points have the same y, `is_y_shared` keeps XLA from repeating the exponential for each.
+        """
+        growth = lax.optimization_barrier(self._growth(y)) if is_y_shared else self._growth(y)
         state = self._by_kind(x * growth, x + growth)
         if self.lattice is not None:
             state = snapped(state, x, self.lattice.units[:, None], self.geometric[:, None])
         return state if self.floors is None else jnp.maximum(state, self.floors[:, None])
+
+    def _growth(self, y: Array) -> Array:
+        """exp(y) for geometric coordinates, and y for additive ones."""
+        if self.kinds == {False}:
+            return y
+        return jnp.exp(y) if self.kinds == {True} else self._by_kind(jnp.exp(self._by_kind(y, 0 * y)), y)
 
     def relative_move(self, size: Array) -> Array:
         """The c of the equation, per unit of x for geometric coordinates."""

@@ -1,12 +1,15 @@
 """The Feynman-Kac value of a block of paths, for a group of points that share t, the parameters and the noise."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from .._core.arrays import Float
+from .._core.evaluation import Function
 from .._core.programs import Program
 from .._core.variates import uniform
 from .noise import Noise
@@ -15,8 +18,18 @@ from .state import Interval, Setting, State
 from .timeline import inside, offsets
 from .traced_model import Model, over_paths
 
-# A source that calls a network costs far more than a path, so only this share of the paths evaluates it.
+# A source that calls a network costs far more than a path, so only one path in this many evaluates it.
 _THINNING = 8
+
+# The columns of `summaries`.
+MEAN = 0
+LARGEST = 1
+MAGNITUDE = 2
+GRADIENT = slice(3, None)
+
+
+def summary_columns(model: Model, wrt: tuple[str, ...]) -> int:
+    return GRADIENT.start + sum(model.dimension if name == "x" else 1 for name in wrt)
 
 
 def is_pathwise(scheme: Scheme, name: str) -> bool:
@@ -36,7 +49,7 @@ class _SourceTime(NamedTuple):
     weight: Array
 
 
-def _source_time(knots: Array, interval: Interval, share: Array) -> _SourceTime:
+def _source_time(knots: np.ndarray, interval: Interval, share: Array) -> _SourceTime:
     """Half of the times are uniform. The others fall in each piece equally often, so that none misses a spike."""
     if len(knots) == 2:
         return _SourceTime(interval.t + share * interval.span, share * interval.span, interval.span)
@@ -53,46 +66,48 @@ def _source_time(knots: Array, interval: Interval, share: Array) -> _SourceTime:
 
 
 @jax.custom_jvp
-def _solution_at(solution: Any, points: Array) -> Array:
-    return solution.apply(points)
+def _u_at(u: Function, points: Float[Array, "n columns"]) -> Float[Array, " n"]:
+    return u.apply(points)
 
 
-@_solution_at.defjvp
-def _solution_change(primals: tuple[Any, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
-    values, slopes = _with_slopes(*lax.stop_gradient(primals))
-    return values, (slopes * tangents[1]).sum(1)
+@_u_at.defjvp
+def _u_change(primals: tuple[Function, Array], tangents: tuple[Function, Array]) -> tuple[Array, Array]:
+    values, gradients = _with_gradients(*lax.stop_gradient(primals))
+    _, moves = tangents
+    return values, (gradients * moves).sum(1)
 
 
 @jax.custom_batching.custom_vmap
-def _with_slopes(solution: Any, points: Array) -> tuple[Array, Array]:
-    values, pull_back = jax.vjp(solution.apply, points)
+def _with_gradients(u: Function, points: Array) -> tuple[Array, Array]:
+    values, pull_back = jax.vjp(u.apply, points)
     return values, pull_back(jnp.ones_like(values))[0]
 
 
-@_with_slopes.def_vmap
-def _as_one_batch(size: int, _: Any, solution: Any, points: Array) -> Any:
+@_with_gradients.def_vmap
+def _as_one_batch(size: int, _: object, u: Function, points: Array) -> tuple[tuple[Array, Array], tuple[bool, bool]]:
     """A block has few points for the network. Kept apart by block, its backward pass is ten times slower on a CPU."""
-    values, slopes = _with_slopes(solution, points.reshape(-1, points.shape[-1]))
-    return (values.reshape(size, -1), slopes.reshape(points.shape)), (True, True)
+    values, gradients = _with_gradients(u, points.reshape(-1, points.shape[-1]))
+    are_batched = True, True
+    return (values.reshape(size, -1), gradients.reshape(points.shape)), are_batched
 
 
 def position_of(model: Model, state: State) -> Array:
-    # Points that share their noise share the growth too, and the barrier keeps XLA from repeating it for each.
-    return lax.optimization_barrier(model.position(state.x, lax.optimization_barrier(model.growth(state.y))))
+    return lax.optimization_barrier(model.position(state.x, state.y, is_y_shared=True))
 
 
 def path_values(
-    scheme: Scheme, noise: Noise, setting: Setting, interval: Interval, solution: Any, has_gradient: bool
+    scheme: Scheme, noise: Noise, setting: Setting, interval: Interval, u: Function | None, has_gradient: bool
 ) -> Callable[[Array], Array]:
-    """A function from x, a column, to each path's value. `solution.apply(points)` is the u of a semilinear source.
+    """A function from x, a column, to each path's value. `u` is the function that a semilinear source sees.
 
-    The source is read at one random time. That visit and the one at the end share their noise but lie on different
-    paths: each has the right law, which is all that a mean needs.
+    The value is D(T) g(X_T) + D(s) f(s, X_s, u(s, X_s)) / p(s), for the discount factor D and one random time s with
+    density p. The visit at s and the one at the end share their noise but lie on different paths: each has the
+    right law, which is all that a mean needs.
     """
     model = scheme.model
     parameters = setting.parameters
-    visit = model.source and _source_time(model.source_knots, interval, uniform(noise.take(1)[0]))
-    spans = [interval.span, visit.elapsed] if visit else [interval.span]
+    visit = None if model.source is None else _source_time(model.source_knots, interval, uniform(noise.take(1).lead))
+    spans = [interval.span] if visit is None else [interval.span, visit.elapsed]
     advance = scheme.realise(noise, setting)
 
     def states(x: Array) -> list[State]:
@@ -115,13 +130,14 @@ def path_values(
         few = noise.paths // _THINNING
         state, position, time, weight = jax.tree.map(lambda array: array[..., :few], (state, position, time, weight))
         columns = [jnp.full_like(time, parameters[name]) for name in model.parameters]
-        u = _solution_at(solution, jnp.vstack([time, position, *columns]).T)
-        return jnp.tile(weight * weighted(program, state, position, t=time, u=u), _THINNING)
+        assert u is not None
+        u_values = _u_at(u, jnp.vstack([time, position, *columns]).T)
+        return jnp.tile(weight * weighted(program, state, position, t=time, u=u_values), _THINNING)
 
     def values(x: Array) -> Array:
         reached = scheme.differentiable(states, x) if has_gradient else states(x)
         total = weighted(model.terminal, reached[0], position_of(model, reached[0]))
-        if model.source and visit:
+        if model.source is not None and visit is not None:
             total += source(model.source, reached[1], visit.t, visit.weight)
         return jnp.broadcast_to(total, noise.paths)
 
@@ -141,15 +157,15 @@ def summaries(
     noise: Callable[[], Noise],
     setting: Setting,
     interval: Interval,
-    x: Array,
-    solution: Any,
-    slopes: tuple[str, ...],
-) -> Array:
-    """For each point of a group: the `_summary` of its paths' values, and then the pathwise `slopes`."""
+    x: Float[Array, "group d"],
+    u: Function | None,
+    wrt: tuple[str, ...],
+) -> Float[Array, "group columns"]:
+    """For each point of a group: the `_summary` of its paths' values, and then the pathwise derivatives in `wrt`."""
 
     def summarise(varied: dict[str, Array]) -> tuple[Array, Array]:
         changed = setting._replace(parameters=setting.parameters | varied)
-        values = path_values(scheme, noise(), changed, interval, solution, "x" in slopes)
+        values = path_values(scheme, noise(), changed, interval, u, "x" in wrt)
 
         def point(x: Array) -> tuple[Array, Array]:
             paths = lax.optimization_barrier(values(x))
@@ -161,14 +177,14 @@ def summaries(
             (mean, summary), gradients = jax.value_and_grad(point, has_aux=True)(copies)
             return mean, jnp.concatenate([summary, lax.optimization_barrier(gradients).sum(1)])
 
-        each = with_gradient if "x" in slopes else point
+        each = with_gradient if "x" in wrt else point
         if len(x) == 1:
             # Under `vmap`, a loop whose length depends on x would mask all that it carries in every round.
             mean, summary = each(x[0, :, None])
             return mean[None], summary[None]
         return jax.vmap(each)(x[..., None])
 
-    varied = {name: setting.parameters[name] for name in slopes if name != "x"}
+    varied = {name: setting.parameters[name] for name in wrt if name != "x"}
     if not varied:
         return summarise({})[1]
     # One direction at a time: a batch of them would put broadcasts into XLA's reductions, which makes those slow.

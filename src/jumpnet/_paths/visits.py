@@ -4,22 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._core.arrays import Bool, Float, Points
+
 
 class Visits(NamedTuple):
-    """Where paths are, (n, d, paths), with what they gathered on the way, (n, paths)."""
+    """Where paths are, with what they gathered on the way."""
 
-    position: np.ndarray
-    displacement: np.ndarray
-    log_discount: np.ndarray
-    log_weight: np.ndarray
+    position: Float[np.ndarray, "n d paths"]
+    displacement: Float[np.ndarray, "n d paths"]
+    log_discount: Float[np.ndarray, "n paths"]
+    log_weight: Float[np.ndarray, "n paths"]
 
     @property
-    def is_finite(self) -> np.ndarray:
+    def is_finite(self) -> Bool[np.ndarray, "n paths"]:
         gathered = (self.log_discount < np.inf) & (self.log_weight < np.inf)
         return gathered & np.isfinite(self.position).all(1)
 
-    def as_points(self, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """As rows (t, x, parameters), with shape (n, paths, .), for visits that came from `starts` at `times`."""
+    def as_points(self, starts: Points, times: Float[np.ndarray, " n"]) -> Float[np.ndarray, "n paths columns"]:
+        """As rows (t, x, parameters), for visits that came from `starts` at `times`."""
         _, d, paths = self.position.shape
         points = np.repeat(starts[:, None], paths, 1)
         points[..., 0] = times[:, None]

@@ -9,21 +9,27 @@ Both come from a Taylor series over a short time, doubled until it is h. Paths l
 """
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._core.arrays import STATIC, pytree
+from ..._core.dependence import Form
 from ..._core.variates import correlate, root
-from ..jumps.counts import largest
+from ..lockstep import largest
+from ..model_structure import Structure
 from ..state import Coefficients, State
-from .flow import Flow
+from .flow import Flow, JacobianDiagonal, JumpTimes
 
 # With the norm of M h at most this, so many terms leave an error near 1e-14.
 _SHORT = 1 / 16
 _TERMS = 7
 _MOST_DOUBLINGS = 60
+# The matrices cost d^3. Beyond these dimensions, for a block and for each path, steps are cheaper.
+_MOST_SHARED = 32
+_MOST_FOR_EACH = 4
 
 
 @pytree
@@ -32,6 +38,24 @@ class GaussianFlow(Flow):
     """`is_shared` says that the paths of a block have the same M, S and h, so that the matrices are made once."""
 
     is_shared: bool = field(metadata=STATIC)
+
+    @classmethod
+    def for_model(cls, structure: Structure, jump_times: JumpTimes) -> Self | None:
+        model = structure.model
+        is_exact = structure.is_gaussian and structure.discount.form <= Form.AFFINE and jump_times.are_exact
+        # For Ornstein-Uhlenbeck coordinates the exponential step is exact too, with no matrices.
+        if not is_exact or structure.is_ornstein_uhlenbeck:
+            return None
+        is_shared = not jump_times.end_segments and model.source is None and len(model.knots) == 2
+        if model.dimension > (_MOST_SHARED if is_shared else _MOST_FOR_EACH):
+            return None
+        return cls(
+            JacobianDiagonal.of(structure),
+            drivers=model.dimension,
+            is_exact=True,
+            has_varying_discount=bool(structure.discount.varies),
+            is_shared=is_shared,
+        )
 
     @property
     def width(self) -> int:
@@ -64,7 +88,7 @@ class GaussianFlow(Flow):
             return jax.jvp(lambda y: _velocity(at, time, y), (y,), (tangent,))[1]
 
         columns = jax.vmap(column, out_axes=1)(jnp.eye(len(y)))
-        return jnp.pad(jnp.where(self.slopes.is_moving[:, None], columns, 0), ((0, 0), (0, 1), (0, 0)))
+        return jnp.pad(jnp.where(self.diagonal.is_moving[:, None], columns, 0), ((0, 0), (0, 1), (0, 0)))
 
 
 def _velocity(at: Coefficients, time: Array, y: Array) -> Array:

@@ -1,6 +1,7 @@
 """The step for coordinates such as a variance, whose noise vanishes at a floor."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -8,21 +9,32 @@ from jax.scipy.special import erfc
 
 from ..._core.arrays import pytree
 from ..._core.variates import correlate, root
+from ..model_structure import Structure
 from ..state import Coefficients
 from .exponential import ExponentialFlow, Linearised
+from .flow import JumpTimes
 
 # Andersen's switch from the quadratic law to the exponential one, in the variance over the squared mean.
 _CRITICAL_PSI = 1.5
+# Below this psi, the floor is a thousand standard deviations away, and the general step serves.
+_LEAST_PSI = 1e-6
 
 
 @pytree
 @dataclass(frozen=True, eq=False)
 class SquareRootFlow(ExponentialFlow):
-    """Andersen's quadratic-exponential step, for each coordinate whose noise vanishes at its floor while its drift
-    points up. It stays above the floor, and has the exact mean and variance of a square-root process.
+    """The quadratic-exponential step (Andersen, 2008), for each coordinate whose noise vanishes at its floor while
+    its drift points up. It stays above the floor, and has the exact mean and variance of a square-root process.
 
     The other drivers follow the innovation that the step realised, which keeps the correlation.
     """
+
+    @classmethod
+    def for_model(cls, structure: Structure, jump_times: JumpTimes) -> Self | None:
+        model = structure.model
+        if model.floors is None or model.has_matrix_diffusion or not structure.has_varying_noise:
+            return None
+        return super().for_model(structure, jump_times)
 
     @property
     def weak_order(self) -> None:
@@ -34,6 +46,7 @@ class SquareRootFlow(ExponentialFlow):
 
     def _displaced(self, at: Coefficients, line: Linearised, time: Array, h: Array, draws: Array) -> Array:
         model = at.model
+        assert model.floors is not None
         y = line.y
         factor = model.correlation(**at.parameters)
         draws = correlate(factor, draws)
@@ -47,16 +60,16 @@ class SquareRootFlow(ExponentialFlow):
         # Just below the floor, so that rounding cannot leave a trace of noise.
         below = bottom - has_floor * (1e-6 * jnp.abs(bottom))
         vanishes = (at.diffusion(time, below) == 0) & (at.drift(time, below) >= 0)
-        applies = has_floor & vanishes & (y >= below) & (height > 0) & (spread**2 > 1e-6 * height**2)
+        applies = has_floor & vanishes & (y >= below) & (height > 0) & (spread**2 > _LEAST_PSI * height**2)
         landed = bottom + height * _with_mean_one((spread / height) ** 2, jnp.sign(sigma) * draws)
         landed = lax.optimization_barrier(jnp.where(applies, landed, mean))
 
-        def shared_out(innovation: Array) -> Array:
+        def passed_on(innovation: Array) -> Array:
             return correlate(factor, correlate(factor, jnp.where(applies, innovation, 0)))
 
         # With one floor, the rest of the noise is independent of where that coordinate landed, and so may see it.
         seen = jnp.where(has_floor.sum() == 1, at.diffusion(time, (y + landed) / 2), sigma)
-        shock = sigma * shared_out((landed - mean) / spread) + seen * (draws - shared_out(draws))
+        shock = sigma * passed_on((landed - mean) / spread) + seen * (draws - passed_on(draws))
         ahead = jnp.where(applies, landed, line.mean + line.damping * jnp.sqrt(h) * shock)
         return jnp.where(applies, landed, self._corrected(at, line, time, ahead))
 

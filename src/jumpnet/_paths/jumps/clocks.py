@@ -1,10 +1,10 @@
 """One clock for all terms, so that each jump happens at its own time, in order.
 
 The clock fires when the integral of the total intensity passes an Exp(1) draw. A race of exponentials then says
-which term, and on own clocks which coordinate, has jumped (Gillespie's method).
+which term, and on own clocks which coordinate, has jumped (the first-reaction method; Gillespie, 1976).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,7 @@ from .counts import log_ratio
 from .process import JUMP_DRAWS, JumpProcess, Walk
 
 
-class Rates(NamedTuple):
+class Intensities(NamedTuple):
     """Expected jumps in the whole interval at the present intensities. The first axis holds the rivals in a race."""
 
     true: Array
@@ -38,6 +38,8 @@ def by_path(values: Array) -> Array:
 
 
 class MergedClock(JumpProcess):
+    """The thresholds, the race and the marks. A subclass says how the time of a jump is found."""
+
     def __init__(self, terms: list[Term], noise: Noise, setting: Setting, drivers: int) -> None:
         self._terms = terms
         self._forcing = setting.forcing
@@ -49,11 +51,11 @@ class MergedClock(JumpProcess):
         self._thresholds = noise.stream(1, JUMP_DRAWS)
         self._races = noise.stream(rivals, JUMP_DRAWS, lead=False) if rivals > 1 else None
 
-    def _threshold(self, number: Any) -> Array:
-        return -jnp.log(uniform(self._thresholds(number)[0]))
+    def _threshold(self, number: Array | int) -> Array:
+        return -jnp.log(uniform(self._thresholds(number).lead))
 
     def _race_bits(self, number: Array) -> Array | None:
-        return self._races(number)[1] if self._races else None
+        return self._races(number).bulk if self._races else None
 
     def _as_rivals(self, by_term: list[Array]) -> Array:
         return jnp.concatenate(by_term)
@@ -61,7 +63,7 @@ class MergedClock(JumpProcess):
     def _by_term(self, rivals: Array) -> list[Array]:
         return jnp.split(rivals, np.cumsum([term.clocks for term in self._terms])[:-1])
 
-    def _rates(self, walk: Walk, time: Array, y: Array) -> Rates:
+    def _rates(self, walk: Walk, time: Array, y: Array) -> Intensities:
         rates = [walk.at.read(term.intensity, time, y) * walk.span for term in self._terms]
         paths = max(rate.shape[1] for rate in rates)
         rates = [jnp.broadcast_to(rate, (term.clocks, paths)) for term, rate in zip(self._terms, rates, strict=True)]
@@ -69,11 +71,12 @@ class MergedClock(JumpProcess):
         true = [jnp.where(valid, rate, 0) for valid, rate in zip(is_valid, rates, strict=True)]
         simulated = [self._forcing.simulated(rate, len(rate)) for rate in true]
         fault = jnp.where(jnp.concatenate(is_valid).all(0), 0, jnp.nan)
-        return Rates(*lax.optimization_barrier((self._as_rivals(true), self._as_rivals(simulated), fault)))
+        return Intensities(*lax.optimization_barrier((self._as_rivals(true), self._as_rivals(simulated), fault)))
 
-    def _jump(self, walk: Walk, state: State, time: Array, number: Array, is_due: Array, rates: Rates) -> State:
+    def _jump(self, walk: Walk, state: State, time: Array, number: Array, is_due: Array, rates: Intensities) -> State:
         fires = is_due & (rates.simulated > 0)
-        if (bits := self._race_bits(number)) is not None:
+        bits = self._race_bits(number)
+        if bits is not None:
             finishes = lax.optimization_barrier(-jnp.log1p(-uniform(bits)) / rates.simulated)
             fires &= finishes == finishes.min(0)
         y = state.y

@@ -7,24 +7,23 @@ from jax import Array, lax
 from scipy import special
 
 from ..._core.variates import uniform
+from ..lockstep import BLOCKS as BLOCKS
+from ..lockstep import largest
 
-# The axis over which a kernel maps blocks of paths. Loops reduce their trip counts over it, to stay scalar.
-BLOCKS = "blocks"
+SMALLEST_WINDOW = 32
+# A window starts this many standard deviations below the mean.
+_DEVIATIONS = 7
+# The least uniform draw. A tail with less probability than this is never reached.
+_LEAST_DRAW = 2.0**-33
+# A window whose last count is more likely than this is too short for its mean.
+_MOST_AT_EDGE = 1e-8
+# How many counts each round of the inversion compares.
 _STRIDE = 8
 
 
 def log_ratio(true: Array, simulated: Array) -> Array:
-    """What one jump adds to its path's log weight."""
+    """What one jump adds to its path's log weight: log(true / simulated), by Girsanov's theorem."""
     return jnp.log(jnp.where(true < simulated, true / simulated, 1))
-
-
-def largest(value: Array) -> Array:
-    """Over all the paths that run together."""
-    return lax.pmax(value.max(), BLOCKS)
-
-
-def anywhere(holds: Array) -> Array:
-    return largest(holds.astype(jnp.int32)) > 0
 
 
 def busiest(mean: float) -> float:
@@ -34,8 +33,9 @@ def busiest(mean: float) -> float:
 
 def poisson_window(mean: float) -> int:
     """How many counts the table in `poisson` must span. It comes in few sizes, so that other means seldom compile."""
-    window = 32
-    while special.pdtrc(np.floor(max(mean - 7 * mean**0.5, 0)) + window - 1, mean) > 2.0**-33:
+    first = np.floor(max(mean - _DEVIATIONS * mean**0.5, 0))
+    window = SMALLEST_WINDOW
+    while special.pdtrc(first + window - 1, mean) > _LEAST_DRAW:
         window *= 4
     return window
 
@@ -45,17 +45,18 @@ def poisson(mean: Array, bits: Array, window: int) -> Array:
 
     `mean` broadcasts against `bits`. A mean too large for the window gives NaN: counts are never capped.
     """
-    mean, offsets = mean[..., None], np.arange(window)
-    if window <= 32:
+    mean = mean[..., None]
+    offsets = np.arange(window)
+    if window <= SMALLEST_WINDOW:
         first = jnp.zeros_like(mean)
         chances = jnp.exp(offsets * jnp.log(jnp.maximum(mean, 1e-37)) - mean - special.gammaln(offsets + 1))
         tails = lax.optimization_barrier(chances) @ np.tri(window, k=-1)
     else:
-        first = jnp.floor(jnp.maximum(mean - 7 * jnp.sqrt(mean), 0))
+        first = jnp.floor(jnp.maximum(mean - _DEVIATIONS * jnp.sqrt(mean), 0))
         ratios = jnp.log(jnp.maximum(mean, 1e-37) / (first + np.maximum(offsets, 1))) * (offsets > 0)
         chances = jax.nn.softmax(jnp.cumsum(ratios, -1), -1)
         tails = jnp.roll(lax.cumsum(chances, chances.ndim - 1, reverse=True), -1, -1) * (offsets < window - 1)
-    fits = (mean[..., 0] >= 0) & (chances[..., -1] < 1e-8) & (mean[..., 0] < first[..., 0] + window)
+    fits = (mean[..., 0] >= 0) & (chances[..., -1] < _MOST_AT_EDGE) & (mean[..., 0] < first[..., 0] + window)
     tails, draws = lax.optimization_barrier((jnp.moveaxis(tails, -1, 0), uniform(bits)))
     needed = largest((tails.max(tuple(range(1, tails.ndim))) >= draws.min()).sum())
 

@@ -1,18 +1,17 @@
 """Clocks whose jumps are found while a cell is crossed, since the intensity is not known in advance."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._core.variates import correlate, normal, root, uniform
 from ..bridge import normal_stream, split_normal
+from ..lockstep import anywhere, largest
 from ..noise import Noise
 from ..state import Setting, State
 from ..traced_model import Term
-from .clocks import MarkovClock, MergedClock, Rates, by_path
-from .counts import anywhere, largest
+from .clocks import Intensities, MarkovClock, MergedClock, by_path
 from .process import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
 
 
@@ -23,8 +22,26 @@ class _Hazard(NamedTuple):
     jumps: Array
 
 
+class _Crossing(NamedTuple):
+    """Paths on their way through a cell, with the `rest` of it."""
+
+    state: State
+    hazard: _Hazard
+    rest: Cell
+
+
+class _Outcome(NamedTuple):
+    """Paths at their next jump, or else at the end of the cell."""
+
+    state: State
+    hazard: _Hazard
+    # The share of what was left of the cell that has passed, and the Brownian increment over the remainder.
+    share: Array
+    later: Array
+
+
 class _Parabola(NamedTuple):
-    """The one with these heights at 0, 1/2 and 1."""
+    """The one with these heights at 0, 1/2 and 1. Its integral over [0, 1] is Simpson's rule."""
 
     first: Array
     middle: Array
@@ -81,20 +98,22 @@ class HazardClock(MergedClock):
         threshold = self._threshold(0)
         return _Hazard(threshold, jnp.zeros(threshold.shape, jnp.int32))
 
-    def _nodes(self, walk: Walk, state: State, at_end: State, cell: Cell) -> tuple[Rates, Rates, Rates]:
+    def _nodes(
+        self, walk: Walk, state: State, at_end: State, cell: Cell
+    ) -> tuple[Intensities, Intensities, Intensities]:
         """The rates at the start, the middle and the end of a cell, if no jump comes."""
         time = walk.time_in(cell)
         first = self._rates(walk, time, state.y)
         last = self._rates(walk, time, at_end.y)
         if walk.flow.weak_order != 2:
-            return first, Rates(*((start + end) / 2 for start, end in zip(first, last, strict=True))), last
+            return first, Intensities(*((start + end) / 2 for start, end in zip(first, last, strict=True))), last
         # Under constant noise, half of the increment over half of the time leads to the mean state there.
         halfway = self._move(walk, state, Cell(cell.begin, cell.length / 2, cell.draws * 0.5**0.5))
         return first, self._rates(walk, time, halfway.y), last
 
     def cross(self, walk: Walk, state: State, carried: _Hazard, cell: Cell) -> tuple[State, _Hazard]:
-        def next_event(carry: tuple[State, _Hazard, Cell]) -> tuple[State, _Hazard, Cell]:
-            state, hazard, rest = carry
+        def next_event(crossing: _Crossing) -> _Crossing:
+            state, hazard, rest = crossing
             at_end = lax.optimization_barrier(self._move(walk, state, rest))
             nodes = self._nodes(walk, state, at_end, rest)
             intensity = _Parabola(*(rates.simulated.sum(0) * rest.length for rates in nodes))
@@ -102,7 +121,7 @@ class HazardClock(MergedClock):
             # One path past the limit spoils the whole call, so the others need not run up to it too.
             is_due = (hazard.threshold < whole) & (largest(hazard.jumps) < MOST_JUMPS)
 
-            def jump() -> tuple[State, _Hazard, Array, Array]:
+            def jump() -> _Outcome:
                 share = lax.optimization_barrier(jnp.where(is_due, intensity.reaches(hazard.threshold), 1))
                 draws = later = rest.draws
                 if self._drivers:
@@ -110,10 +129,11 @@ class HazardClock(MergedClock):
                 moved = lax.optimization_barrier(self._move(walk, state, Cell(rest.begin, share * rest.length, draws)))
                 then = walk.time(rest.begin + share * rest.length)
                 jumped = self._jump(walk, moved, then, hazard.jumps, is_due, self._rates(walk, then, moved.y))
-                return jumped, _Hazard(self._threshold(hazard.jumps + 1), hazard.jumps + is_due), share, later
+                renewed = _Hazard(self._threshold(hazard.jumps + 1), hazard.jumps + is_due)
+                return _Outcome(jumped, renewed, share, later)
 
-            def pass_through() -> tuple[State, _Hazard, Array, Array]:
-                return at_end, hazard, jnp.ones_like(rest.length), rest.draws
+            def pass_through() -> _Outcome:
+                return _Outcome(at_end, hazard, jnp.ones_like(rest.length), rest.draws)
 
             state, renewed, share, later = lax.cond(anywhere(is_due), jump, pass_through)
             threshold = jnp.where(is_due, renewed.threshold, jnp.maximum(hazard.threshold - whole, 0))
@@ -122,12 +142,13 @@ class HazardClock(MergedClock):
             gained = by_path(jnp.where(renewed.jumps < MOST_JUMPS, excess, jnp.inf)) + nodes[0].fault
             length = share * rest.length
             rest = Cell(rest.begin + length, rest.length - length, later)
-            return state._replace(log_weight=state.log_weight + gained), _Hazard(threshold, renewed.jumps), rest
+            state = state._replace(log_weight=state.log_weight + gained)
+            return _Crossing(state, _Hazard(threshold, renewed.jumps), rest)
 
         zeros = jnp.zeros_like(carried.threshold)
-        start = state, carried, Cell(cell.begin + zeros, cell.length + zeros, cell.draws)
-        state, carried, _ = lax.while_loop(lambda carry: anywhere(carry[2].length > 0), next_event, start)
-        return state, carried
+        start = _Crossing(state, carried, Cell(cell.begin + zeros, cell.length + zeros, cell.draws))
+        end = lax.while_loop(lambda crossing: anywhere(crossing.rest.length > 0), next_event, start)
+        return end.state, end.hazard
 
 
 class CoordinateClocks(HazardClock):
@@ -146,13 +167,13 @@ class CoordinateClocks(HazardClock):
         self._thresholds = noise.stream(d, JUMP_DRAWS // 3, lead=False)
         self._term_races = [noise.stream(d, 0, lead=False) for _ in self._terms]
         bits = noise.stream(d, 0, lead=False)
-        self._normals = lambda number: normal(bits(number)[1])
+        self._normals = lambda number: normal(bits(number).bulk)
 
-    def _threshold(self, number: Any) -> Array:
-        return -jnp.log(uniform(self._thresholds(number)[1]))
+    def _threshold(self, number: Array | int) -> Array:
+        return -jnp.log(uniform(self._thresholds(number).bulk))
 
     def _race_bits(self, number: Array) -> Array | None:
-        return jnp.stack([bits(number)[1] for bits in self._term_races]) if len(self._terms) > 1 else None
+        return jnp.stack([bits(number).bulk for bits in self._term_races]) if len(self._terms) > 1 else None
 
     def _as_rivals(self, by_term: list[Array]) -> Array:
         return jnp.stack(by_term)
@@ -168,8 +189,7 @@ class CoordinateClocks(HazardClock):
         time = walk.time_in(cell)
         if self._drivers:
             cell = cell._replace(draws=correlate(at.model.correlation(**at.parameters), cell.draws))
-        uncorrelated: Any = {"correlation": lambda **_: None}
-        apart = walk._replace(at=at._replace(model=replace(at.model, **uncorrelated)), time=lambda _: time)
+        apart = walk._replace(at=at.without_correlation(), time=lambda _: time)
         state, carried = super().cross(apart, state, carried, cell)
         log_discount = state.log_discount - cell.length * walk.span * at.discount(time, state.y)
         return state._replace(log_discount=log_discount), carried
@@ -187,7 +207,7 @@ class CommonAndCoordinateClocks(JumpProcess):
 
     @staticmethod
     def clocks_in_cells(term: Term) -> int:
-        return int(term.clocks > 1)
+        return 1 if term.clocks > 1 else 0
 
     def start(self) -> _Hazard:
         return self._own.start()

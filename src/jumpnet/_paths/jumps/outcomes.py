@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from ..._core import limits
 from ..._problem.equation import Jump, Problem
@@ -47,14 +48,14 @@ def _groups(weights: np.ndarray) -> np.ndarray:
 
 
 def _part(problem: Problem, jump: Jump, members: np.ndarray) -> Jump:
-    rate = problem.function(jump.intensity, *"tx")
+    rate = problem.function(jump.intensity, "t", "x")
     weights = problem.function(jump.marks.fields()["weights"])
 
-    def intensity(t: Any, x: Any, /, **values: Any) -> Any:
+    def intensity(t: Array, x: Array, /, **values: Array) -> Array:
         every = weights(**values).ravel()
         return (every * members).sum() / every.sum() * rate(t=t, x=x, **values)
 
-    def own_weights(**values: Any) -> Any:
+    def own_weights(**values: Array) -> Array:
         # Where the part has no weight it never fires, but must still be a law.
         own = weights(**values).ravel() * members
         return own + members * (own.sum() == 0)

@@ -63,14 +63,15 @@ class JumpProcess:
         return 0
 
     def start(self) -> Any:
-        """What the process carries along a path."""
+        """What the process carries along a path: a pytree of its own choosing, which `cross` gets back."""
         return ()
 
     def wait(self, walk: Walk, state: State, segment: Array, now: Array) -> Array:
         """How long it is to the next jump, if that is known."""
         return jnp.full(1, jnp.inf)
 
-    def cross(self, walk: Walk, state: State, carried: Any, cell: Cell) -> tuple[State, Any]:
+    def cross(self, walk: Walk, state: State, carried: Any, cell: Cell) -> tuple[State, object]:
+        """The state after a cell, with any jumps that are found in it, and what is carried to the next."""
         return walk.move(state, cell), carried
 
     def arrive(self, walk: Walk, state: State, segment: Array, end: Array, length: Array, is_due: Array) -> State:

@@ -5,7 +5,7 @@ of its own, so rare that it is forced, whose marks are spread evenly over the lo
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from ..._core.variates import uniform
 from ..._problem.equation import Problem
 from ..._problem.laws import Tails
 from ..traced_model import Model, Term
+from .counts import SMALLEST_WINDOW
 
 
 class Tilt(NamedTuple):
@@ -31,11 +32,14 @@ class Tilt(NamedTuple):
 @pytree
 @dataclass(frozen=True, eq=False)
 class _FarMarks:
-    """Marks whose tails have the probability `chance` exp(-`depth` U), for a uniform U."""
+    """Marks whose tails have the probability `chance` exp(-`depth` U), for a uniform U.
+
+    Each has the weight `depth` exp(-`depth` U), which is the true density over the one that is drawn from.
+    """
 
     tails: Tails
-    chance: Any
-    depth: Any
+    chance: float
+    depth: float
     side: int = field(metadata=STATIC)
     dimension: int = field(metadata=STATIC)
 
@@ -47,7 +51,7 @@ class _FarMarks:
 
 
 def can_tilt(term: Term) -> bool:
-    """Each clock's mark must be one number, and the compensator must not rest on spare marks."""
+    """Each clock's mark must be one number, and the compensator must not be sampled."""
     return int(np.prod(term.mark_shape)) == term.clocks and not term.needs_spare
 
 
@@ -63,7 +67,7 @@ def tilted(problem: Problem, model: Model, tilts: list[Tilt]) -> Model:
 def _masked(problem: Problem, term: Term, tilt: Tilt, keeps_tail: bool) -> Term:
     """The term with only the marks on one side of the quantile. An outcome that lies on it belongs to the body."""
 
-    def size(z: Array, **values: Any) -> Array:
+    def size(z: Array, **values: Array) -> Array:
         with jax.ensure_compile_time_eval():
             edge = term.marks(**values).tails().far_quantile(np.full((1, 1), tilt.chance), tilt.side)[:, 0]
         is_far = tilt.side * (z - edge) > 0
@@ -73,7 +77,7 @@ def _masked(problem: Problem, term: Term, tilt: Tilt, keeps_tail: bool) -> Term:
 
 
 def _tail(problem: Problem, term: Term, tilt: Tilt) -> Term:
-    def marks(**values: Any) -> _FarMarks:
+    def marks(**values: Array) -> _FarMarks:
         law = term.marks(**values)
         depth = np.log(tilt.chance / tilt.least)
         return _FarMarks(law.tails(), np.float64(tilt.chance), depth, tilt.side, law.dimension)
@@ -82,6 +86,6 @@ def _tail(problem: Problem, term: Term, tilt: Tilt) -> Term:
         _masked(problem, term, tilt, keeps_tail=True),
         intensity=problem.program(lambda **values: tilt.chance * term.intensity(**values)),
         marks=problem.program(marks),
-        window=32,
+        window=SMALLEST_WINDOW,
         is_tilted=True,
     )

@@ -1,16 +1,18 @@
 """Exact sampling with no time steps, for constant coefficients."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import jax.numpy as jnp
 
 from ..._core.arrays import pytree
 from ..._core.variates import correlate, correlated_normals, normals, root
 from ..jumps.summed import SummedJumps, mark_draws
+from ..model_structure import Structure
 from ..noise import Noise
 from ..state import Interval, Setting, State
 from ..traced_model import Model, over_paths
-from .scheme import Advance, Scheme
+from .scheme import Advance, Scheme, SobolDraws
 
 
 @pytree
@@ -20,6 +22,10 @@ class Levy(Scheme):
 
     is_exact = True
     shares_noise = True
+
+    @classmethod
+    def for_model(cls, structure: Structure) -> Self | None:
+        return cls(structure.model) if structure.needs_no_steps and not structure.dynamics_use("t") else None
 
     def realise(self, noise: Noise, setting: Setting) -> Advance:
         return self._realise(self.model, noise, setting)
@@ -60,8 +66,8 @@ class Levy(Scheme):
         # A CPU works fastest within its cache.
         return 2**16 / width
 
-    def draws(self) -> tuple[int, list[int]]:
-        return 1, [1 + mark_draws(term) for term in self.model.terms]
+    def draws(self) -> SobolDraws:
+        return SobolDraws(1, [1 + mark_draws(term) for term in self.model.terms])
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
         return self._noise_cost(level, width, jumps) / group + 0.6 * width + 2
@@ -73,7 +79,8 @@ class Levy(Scheme):
         ]
         visits = sum(0.7 * (count + 2 * count**0.5 + 1) for count in counts)
         is_dense = any(len(shape) == 2 for shape in (model.diffusion.shape, *model.correlation.code.shapes))
-        return (model.dimension + 6) * (1.5 + 1.2 * len(model.terms) + visits) + is_dense * model.drivers**2 / 30
+        matrix_product = model.drivers**2 / 30 if is_dense else 0
+        return (model.dimension + 6) * (1.5 + 1.2 * len(model.terms) + visits) + matrix_product
 
     def moves_smoothly_with(self, name: str) -> bool:
         model = self.model

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from jax import Array
 
+from ..model_structure import Structure
 from ..noise import Noise
 from ..state import Interval, Setting, State
 from ..traced_model import Model
@@ -14,11 +15,23 @@ from ..traced_model import Model
 Advance = Callable[[State, Interval], State]
 
 
+class SobolDraws(NamedTuple):
+    """How many draws should come from the Sobol net: of the Brownian motion, and for each jump term."""
+
+    brownian: int
+    jumps: list[int]
+
+
 @dataclass(frozen=True, eq=False)
 class Scheme(ABC):
     """A way to simulate one model. It is a pytree, which kernels take as an argument."""
 
     model: Model
+
+    @classmethod
+    @abstractmethod
+    def for_model(cls, structure: Structure) -> Self | None:
+        """The scheme for a model with this structure, or None if it does not apply. `choice.SCHEMES` are asked."""
 
     @abstractmethod
     def realise(self, noise: Noise, setting: Setting) -> Advance:
@@ -79,8 +92,8 @@ class Scheme(ABC):
         """How many paths a CPU core should run together, if each holds this many numbers."""
 
     @abstractmethod
-    def draws(self) -> tuple[int, list[int]]:
-        """How many draws should come from the Sobol net: of the Brownian motion, and for each jump term."""
+    def draws(self) -> SobolDraws:
+        """Draws beyond these come from a hash, so asking for too few adds variance and never a bias."""
 
     @abstractmethod
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:

@@ -17,21 +17,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._core.arrays import STATIC, pytree
+from ..._core.arrays import STATIC, Float, pytree
 from ..._core.variates import uniform
 from ..bridge import BRIDGE_DRAWS, MAX_LEVEL, BrownianBridge, normal_stream, split_normal
-from ..flows.flow import Flow
-from ..jumps.counts import anywhere, busiest
+from ..flows.exponential import ExponentialFlow
+from ..flows.flow import Flow, JumpTimes
+from ..flows.flow_choice import choose_flow
+from ..jumps.counts import busiest
+from ..jumps.jump_choice import choose_coordinate_clocks, choose_merged_clock, choose_sum
 from ..jumps.process import JUMP_DRAWS, MOST_JUMPS, Cell, JumpProcess, Walk
-from ..jumps.summed import SummedJumps, mark_draws
+from ..jumps.summed import MOST_DECAYING_DRAWS, SummedJumps, mark_draws
+from ..lockstep import anywhere
+from ..model_structure import Structure
 from ..noise import Noise
 from ..state import Coefficients, Interval, Setting, State
 from ..timeline import inside
-from .scheme import Advance, Scheme
+from ..traced_model import Term
+from .scheme import Advance, Scheme, SobolDraws
 
 # No segment is longer than the time in which this many jumps are expected. Otherwise the few long waits would
 # decide how many cells every segment needs.
 _JUMPS_IN_LONGEST = 3
+# Below these dimensions, one merged clock costs less than a clock for each coordinate.
+_FEWEST_APART = 8
+_FEWEST_APART_IF_EXACT = 32
 
 
 @pytree
@@ -43,13 +52,36 @@ class Stepped(Scheme):
     """
 
     flow: Flow
-    longest: Any
+    longest: Float[np.ndarray, ""]
     process: type[JumpProcess] = field(metadata=STATIC)
     sums: tuple[type[SummedJumps] | None, ...] = field(metadata=STATIC)
-    # Each coordinate's path depends on its own start alone, with a slope that stays moderate.
+    # Each coordinate's path depends on its own start alone, with a derivative that stays moderate.
     has_separate_paths: bool = field(metadata=STATIC)
     # Every other segment ends at a random time. Paths with little noise would else all step over the same window in x.
     has_random_cuts: bool = field(metadata=STATIC)
+
+    @classmethod
+    def for_model(cls, structure: Structure) -> Self:
+        """It applies to every model."""
+        model = structure.model
+        sums = tuple(choose_sum(structure, term) for term in model.terms)
+        placed = [term for term, kind in zip(model.terms, sums, strict=True) if kind is None]
+        process = choose_merged_clock(structure, placed)
+        flow = choose_flow(structure, JumpTimes(are_exact=process.is_exact, end_segments=process.ends_segments))
+        fewest = _FEWEST_APART_IF_EXACT if flow.is_exact and process.is_exact else _FEWEST_APART
+        # Coordinates that keep their own times need a step that moves each by itself.
+        if model.dimension >= fewest and type(flow) is ExponentialFlow:
+            apart = choose_coordinate_clocks(structure, placed)
+            process = process if apart is None else apart
+        return cls(
+            model,
+            flow,
+            longest=model.knots[-1],
+            process=process,
+            sums=sums,
+            has_separate_paths=structure.has_separate_paths,
+            has_random_cuts=structure.may_have_windows,
+        )
 
     @property
     def is_exact(self) -> bool:
@@ -57,8 +89,10 @@ class Stepped(Scheme):
 
     @property
     def extrapolation(self) -> float:
-        order = 1 if self.flow.weak_order and self.model.spare_terms else self.flow.weak_order
-        return 1 / (2**order - 1) if order else 0
+        if self.flow.weak_order is None:
+            return 0
+        order = 1 if self.model.terms_with_sampled_compensator else self.flow.weak_order
+        return 1 / (2**order - 1)
 
     @property
     def drivers(self) -> int:
@@ -86,8 +120,9 @@ class Stepped(Scheme):
     def differentiable(self, states: Callable[[Array], list[State]], x: Array) -> list[State]:
         # Reverse mode cannot pass through the loops. The Jacobian is diagonal, so one forward derivative gives it all.
         fixed = lax.stop_gradient(x)
-        ends, slopes = jax.jvp(states, (fixed,), (jnp.ones_like(x),))
-        return [end._replace(x=x, y=end.y + slope.y * (x - fixed)) for end, slope in zip(ends, slopes, strict=True)]
+        ends, tangents = jax.jvp(states, (fixed,), (jnp.ones_like(x),))
+        pairs = zip(ends, tangents, strict=True)
+        return [end._replace(x=x, y=end.y + tangent.y * (x - fixed)) for end, tangent in pairs]
 
     def moves_smoothly_with(self, name: str) -> bool:
         return name == "x" and self.has_separate_paths
@@ -96,10 +131,19 @@ class Stepped(Scheme):
         # All wait for the path with the most jumps, and a call is never shorter than one such set of paths.
         return min(2**14 / width, 1024)
 
-    def draws(self) -> tuple[int, list[int]]:
-        brownian = 1 + BRIDGE_DRAWS * (not self.is_exact) + JUMP_DRAWS * self.has_segments
-        terms = zip(self.model.terms, self.sums, strict=True)
-        return brownian, [1 + 2 * min(mark_draws(term), 16) if kind else 3 * JUMP_DRAWS for term, kind in terms]
+    def draws(self) -> SobolDraws:
+        def for_term(term: Term, is_summed: bool) -> int:
+            # A count and then marks and times, or else thresholds, races and marks.
+            return 1 + 2 * min(mark_draws(term), MOST_DECAYING_DRAWS) if is_summed else 3 * JUMP_DRAWS
+
+        within_segments = 0 if self.is_exact else BRIDGE_DRAWS
+        between_segments = JUMP_DRAWS if self.has_segments else 0
+        jumps = [for_term(term, kind is not None) for term, kind in zip(self.model.terms, self.sums, strict=True)]
+        return SobolDraws(1 + within_segments + between_segments, jumps)
+
+    @property
+    def segments_for_each_stop(self) -> int:
+        return 2 if self.has_random_cuts else 1
 
     def _ending(self, jumps: list[float]) -> float:
         """How many of these jumps end a segment."""
@@ -120,11 +164,11 @@ class Stepped(Scheme):
         return replace(self, longest=np.asarray(longest, self.model.knots.dtype))
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        segments = (1.3 * self.model.pieces - 0.3) * (1 + self.has_random_cuts) + busiest(self._ending(jumps))
+        segments = (1.3 * self.model.pieces - 0.3) * self.segments_for_each_stop + busiest(self._ending(jumps))
         steps = segments * 2**level
         if not self.process.is_exact:
             steps = 3 * steps * (1 + busiest(self._cutting(jumps) / steps)) + 12 * self._cutting(jumps)
-        steps += 1 + segments * self.process.ends_segments
+        steps += 1 + (segments if self.process.ends_segments else 0)
         terms = zip(self.model.terms, self.sums, jumps, strict=True)
         visits = sum(1 + busiest(count / term.clocks) for term, kind, count in terms if kind)
         return steps * self.flow.cost(width) + 2.5 * (self.model.dimension + 2) * visits
@@ -139,7 +183,8 @@ class _Progress(NamedTuple):
     piece: Array
     # The Brownian increment over the rest of the interval, at variance one.
     rest: Array
-    clock: Any
+    # What the jump process carries, and the Brownian bridge's stack if there is a bridge.
+    clock: object
     stack: Any
 
 
@@ -158,14 +203,16 @@ class _Realisation:
             self.whole = setting.probe.applied(self.whole)
         self.sums = [kind(term, noise, setting) for term, kind in kinds if kind]
         self.process = scheme.process([term for term, kind in kinds if kind is None], noise, setting, drivers)
-        self.shares = normal_stream(noise, drivers * scheme.has_segments, JUMP_DRAWS)
+        # These split the increment over the rest of the interval at the end of each segment.
+        self.splits = normal_stream(noise, drivers if scheme.has_segments else 0, JUMP_DRAWS)
         self.bridge = None
         if not scheme.is_exact:
             segments = JUMP_DRAWS if scheme.has_segments else 1
             self.bridge = BrownianBridge(noise, drivers, setting.level, setting.antithetic, segments)
-        self.spares = [term.mark_stream(noise, setting.parameters, 0) for term in model.spare_terms]
-        self.offset = uniform(noise.take(1)[0])
-        self.cut = uniform(noise.take(1)[0]) if scheme.has_random_cuts else None
+        sampled = model.terms_with_sampled_compensator
+        self.compensator_marks = [term.mark_stream(noise, setting.parameters, 0) for term in sampled]
+        self.offset = uniform(noise.take(1).lead)
+        self.cut = uniform(noise.take(1).lead) if scheme.has_random_cuts else None
 
     def advance(self, state: State, interval: Interval) -> State:
         knots = self.scheme.model.knots
@@ -173,7 +220,7 @@ class _Realisation:
         differs_by_path = self.process.ends_segments or self.scheme.has_random_cuts
         now = jnp.zeros(self.paths if differs_by_path else len(interval.span))
         piece = jnp.full(len(now), jnp.clip((knots <= interval.t).sum() - 1, 0, len(knots) - 2), jnp.int32)
-        stack = self.bridge and self.bridge.empty_stack
+        stack = None if self.bridge is None else self.bridge.empty_stack
         progress = _Progress(
             state.for_each(self.paths), jnp.int32(0), now, piece, self.whole, self.process.start(), stack
         )
@@ -183,7 +230,7 @@ class _Realisation:
             walk = self._walk(at, interval, piece)
             state = self._cells(walk, interval, progress, Cell(now, now + 1, self.whole)).state
         for jumps in self.sums:
-            state = jumps.add(state, interval.span, self.scheme.flow.slopes(at, interval.t, state.y))
+            state = jumps.add(state, interval.span, self.scheme.flow.diagonal(at, interval.t, state.y))
         # A state that is not finite must show, also behind a payoff that only compares it.
         return state._replace(x=at.x, log_weight=state.log_weight + 0 * state.y.sum(0))
 
@@ -207,7 +254,7 @@ class _Realisation:
             increments, stack = bridge.increments(progress.segment, index, progress.stack)
             cell = Cell(segment.begin + index * length, length, increments * jnp.sqrt(1.0 * cells))
             number = (progress.segment << MAX_LEVEL | index).astype(jnp.uint32)
-            at = walk.at._replace(spare_marks=tuple(marks(number).value for marks in self.spares))
+            at = walk.at._replace(compensator_marks=tuple(marks(number).value for marks in self.compensator_marks))
             here = self._walk(at, interval, progress.piece)
             state, clock = self.process.cross(here, progress.state, progress.clock, cell)
             return progress._replace(state=state, clock=clock, stack=stack)
@@ -234,7 +281,7 @@ class _Realisation:
 
     def _segments(self, at: Coefficients, interval: Interval, progress: _Progress) -> State:
         pieces = len(self.scheme.model.knots) - 1
-        most = (MOST_JUMPS + MOST_JUMPS // _JUMPS_IN_LONGEST + 2 * pieces) * (1 + self.scheme.has_random_cuts)
+        most = (MOST_JUMPS + MOST_JUMPS // _JUMPS_IN_LONGEST + 2 * pieces) * self.scheme.segments_for_each_stop
 
         def segment(progress: _Progress) -> _Progress:
             now = progress.now
@@ -244,7 +291,7 @@ class _Realisation:
             is_due = wait < stop - now
             end = lax.optimization_barrier(jnp.where(is_due, jnp.minimum(now + wait, stop), stop))
             share = jnp.minimum((end - now) / jnp.maximum(1 - now, 1e-30), 1)
-            draws, rest = split_normal(progress.rest, share, self.shares(progress.segment))
+            draws, rest = split_normal(progress.rest, share, self.splits(progress.segment))
             progress = self._cells(walk, interval, progress, Cell(now, end - now, draws))
             state = self.process.arrive(walk, progress.state, progress.segment, end, end - now, is_due)
             piece = jnp.minimum(progress.piece + ((end >= piece_end) & (end < 1)), pieces - 1)

@@ -6,23 +6,24 @@ breakpoint which is not a knot cannot give the same wrong mean on several levels
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._core.arrays import pytree
-from ..._core.programs import constant
+from ..._core.programs import Program, constant
 from ..._core.variates import root, uniform
+from ..model_structure import Structure
 from ..noise import Noise
 from ..state import Interval, Setting, State
 from ..timeline import inside, offsets
 from ..traced_model import Model, over_paths
 from .levy import Levy
-from .scheme import Advance
+from .scheme import Advance, SobolDraws
 
-# Nodes at level 0, in all and at least in each piece. They come in mirrored pairs, which are exact for a line.
+# Nodes at level 0, in all and at least in each piece. They come in antithetic pairs, which are exact for a line.
 _NODES = 64
 _NODES_IN_PIECE = 4
 
@@ -34,19 +35,22 @@ class TermStructure(Levy):
 
     is_exact = False
 
-    @staticmethod
-    def suits(model: Model) -> bool:
-        # A mean volatility for each coordinate does not give the covariances, unless all change in proportion.
-        has_enough = model.is_uncorrelated or model.diffusion.is_scaled_by("t")
+    @classmethod
+    def for_model(cls, structure: Structure) -> Self | None:
+        model = structure.model
         # A source would need the means up to another time on each path.
-        return has_enough and model.source is None
+        if not structure.needs_no_steps or model.source is not None:
+            return None
+        # A mean volatility for each coordinate does not give the covariances, unless all change in proportion.
+        return cls(model) if model.is_uncorrelated or model.diffusion.is_scaled_by("t") else None
 
     @property
     def _nodes_in_piece(self) -> int:
         return max(_NODES // (len(self.model.knots) - 1), _NODES_IN_PIECE)
 
     def realise(self, noise: Noise, setting: Setting) -> Advance:
-        bits = noise.take(1, lead=False)[0][0] ^ ((setting.antithetic < 0) * jnp.uint32(2**31))
+        # The antithetic path shifts the nodes by half of the part that each pair covers.
+        bits = noise.take(1, lead=False).lead[0] ^ ((setting.antithetic < 0) * jnp.uint32(2**31))
         pairs = self._nodes_in_piece // 2
         nodes = (jnp.arange(pairs) + uniform(jnp.stack([bits, ~bits]))[:, None]).ravel() / pairs
 
@@ -56,16 +60,30 @@ class TermStructure(Levy):
 
         return advance
 
-    def draws(self) -> tuple[int, list[int]]:
-        return 2, super().draws()[1]
+    def draws(self) -> SobolDraws:
+        return super().draws()._replace(brownian=2)
 
     def _noise_cost(self, level: int, width: int, jumps: list[float]) -> float:
         nodes = 2**level * self._nodes_in_piece * (len(self.model.knots) - 1)
         return super()._noise_cost(level, width, jumps) + nodes * width / 2 / self.block
 
 
-def _averaged(model: Model, setting: Setting, interval: Interval, nodes: Array) -> Model:
-    """A model with constant coefficients, whose paths end with the same law."""
+class _Means(NamedTuple):
+    drift: Array
+    discount: Array
+    variance: Array
+    intensities: list[Array]
+
+
+class _Sweep(NamedTuple):
+    """What some nodes add to the means, and the diffusion at the node where it is largest."""
+
+    means: _Means
+    peak: Array
+
+
+def _integrated(model: Model, setting: Setting, interval: Interval, nodes: Array) -> _Sweep:
+    """The means over the interval. Each piece is cut into 2^level equal parts, each with these nodes in (0, 1]."""
     sweeps = 1 << setting.level
     span = interval.span[0]
     edges = offsets(model.knots, interval.t, span)[:, None]
@@ -73,30 +91,47 @@ def _averaged(model: Model, setting: Setting, interval: Interval, nodes: Array) 
     weights = jnp.repeat(lengths[:, 0] / jnp.maximum(span, 1e-30) / len(nodes) / sweeps, len(nodes))
     programs = [model.drift, model.discount, model.diffusion, *(term.intensity for term in model.terms)]
 
-    def sweep(number: Any) -> tuple[Any, Array]:
-        """The part of the means from one of the equal parts of each piece, and the largest diffusion there."""
+    def sweep(number: Array) -> _Sweep:
+        """Through one of the equal parts of each piece."""
         times = interval.t + edges[:-1] + lengths * (number + nodes) / sweeps
         times = inside(times, model.knots[:-1, None], model.knots[1:, None]).ravel()
         # Pieces outside the interval have no weight, and the coefficients need not even exist there.
         times = jnp.where(weights > 0, times, times[weights.argmax()])
         drift, discount, sigma, *rates = (over_paths(program, setting.parameters, t=times) for program in programs)
-        values = [drift, discount, sigma**2, *(jnp.where(rate >= 0, rate, jnp.nan) for rate in rates)]
+        values = _Means(drift, discount, sigma**2, [jnp.where(rate >= 0, rate, jnp.nan) for rate in rates])
         peak = sigma[..., jnp.abs(sigma).reshape(-1, sigma.shape[-1]).max(0).argmax()]
-        return [jnp.where(weights > 0, value * weights, 0).sum(-1) for value in lax.optimization_barrier(values)], peak
+        return _Sweep(jax.tree.map(weighted_sum, lax.optimization_barrier(values)), peak)
 
-    def add(number: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        totals, peak = carry
-        means, other = sweep(number)
-        return jax.tree.map(jnp.add, totals, means), jnp.where(jnp.abs(other).max() > jnp.abs(peak).max(), other, peak)
+    def weighted_sum(values: Array) -> Array:
+        return jnp.where(weights > 0, values * weights, 0).sum(-1)
+
+    def add(number: Array, total: _Sweep) -> _Sweep:
+        part = sweep(number)
+        means = jax.tree.map(jnp.add, total.means, part.means)
+        return _Sweep(means, jnp.where(jnp.abs(part.peak).max() > jnp.abs(total.peak).max(), part.peak, total.peak))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(sweep, sweeps))
-    (drift, discount, variance, *rates), peak = lax.fori_loop(jnp.int32(0), sweeps, add, zeros)
-    sigma = root(variance)
+    return lax.fori_loop(jnp.int32(0), sweeps, add, zeros)
+
+
+def _averaged(model: Model, setting: Setting, interval: Interval, nodes: Array) -> Model:
+    """A model with constant coefficients, whose paths end with the same law."""
+    means, peak = _integrated(model, setting, interval, nodes)
+    sigma = root(means.variance)
     if not model.is_uncorrelated:
         # The entries keep their proportions, signs included.
         lead = jnp.abs(peak).argmax()
-        sigma = peak / jnp.where(peak.ravel()[lead] == 0, 1, peak.ravel()[lead]) * sigma.ravel()[lead] + 0 * variance
-    means = {"drift": drift, "discount": discount, "diffusion": sigma}
-    changes: Any = {name: constant(mean) for name, mean in means.items() if "t" in getattr(model, name).uses}
-    terms = (replace(term, intensity=constant(rate)) for term, rate in zip(model.terms, rates, strict=True))
-    return replace(model, terms=tuple(terms), **changes)
+        proportions = peak / jnp.where(peak.ravel()[lead] == 0, 1, peak.ravel()[lead])
+        sigma = proportions * sigma.ravel()[lead] + 0 * means.variance
+
+    def mean_of(program: Program, mean: Array) -> Program:
+        return constant(mean) if "t" in program.uses else program
+
+    intensities = zip(model.terms, means.intensities, strict=True)
+    return replace(
+        model,
+        drift=mean_of(model.drift, means.drift),
+        discount=mean_of(model.discount, means.discount),
+        diffusion=mean_of(model.diffusion, sigma),
+        terms=tuple(replace(term, intensity=constant(mean)) for term, mean in intensities),
+    )

@@ -1,0 +1,226 @@
+"""The simulator's compiled kernels. Their arguments are packed into few arrays here, and nowhere else."""
+
+import functools
+from typing import Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import DTypeLike
+
+from .._core.arrays import Float, Int, Points, Seeds
+from .._core.evaluation import Function
+from .._core.kernels import kernel
+from .._core.lanes import Resident
+from .._core.programs import Program
+from .._problem.region import Domain
+from .lockstep import BLOCKS
+from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .schemes.scheme import Scheme
+from .state import Forcing, Interval, Probe, Setting, State
+from .valuation import position_of, summaries, summary_columns
+from .visits import Visits
+
+# The bulk rows get at most this many Sobol dimensions, unless their first draws alone need more.
+_BULK_DIMENSIONS = 1024
+
+_Array = TypeVar("_Array", np.ndarray, Array)
+_Whole = TypeVar("_Whole", int, Array)
+
+
+class Starts(NamedTuple):
+    """A row for each replicate: a group of points that share t, the parameters and the noise, and when they end."""
+
+    points: Float[np.ndarray, "rows group columns"]
+    seeds: Seeds
+    until: float | Float[np.ndarray, " rows"]
+
+
+class Blocks(NamedTuple, Generic[_Whole]):
+    """Which paths to run: for each of the first `rows` rows, `each` blocks from the one numbered `first` on."""
+
+    rows: _Whole
+    first: _Whole
+    each: _Whole
+    level: _Whole
+    antithetic: _Whole
+
+
+class CallShape(NamedTuple):
+    """One call runs `at_once` blocks together, up to `rounds` times. Another shape compiles again."""
+
+    at_once: int
+    rounds: int
+
+    @property
+    def most_blocks(self) -> int:
+        return self.at_once * self.rounds
+
+    @property
+    def most_rows(self) -> int:
+        return self.most_blocks // 4
+
+
+class _Rows(NamedTuple, Generic[_Array]):
+    """`Starts` as a kernel takes them. The columns of `shared` are t, the span, and then the parameters."""
+
+    shared: _Array
+    x: _Array
+    seeds: _Array
+
+
+class _Dimensions(NamedTuple):
+    """How many Sobol dimensions are kept for lead rows, and how many there are in all."""
+
+    leads: int
+    total: int
+
+
+def _dimensions(scheme: Scheme) -> _Dimensions:
+    model = scheme.model
+    brownian, jumps = scheme.draws()
+    on_shared_clocks = sum(draws for draws, term in zip(jumps, model.terms, strict=True) if term.clocks == 1)
+    leads = FIRST_DRAWS + brownian + on_shared_clocks
+    bulk = model.drivers * brownian + model.dimension * sum(jumps)
+    first_draws = model.drivers + 2 * model.dimension * len(model.terms) + 1
+    return _Dimensions(leads, min(leads + min(bulk, max(first_draws, _BULK_DIMENSIONS)), SOBOL_DIMENSIONS))
+
+
+def sobol_table(scheme: Scheme) -> Sobol:
+    return sobol(_dimensions(scheme).total, scheme.block)
+
+
+class PathKernels:
+    """The kernels for one scheme in one precision. Each method makes one call, and must run as a job on a lane."""
+
+    def __init__(self, scheme: Scheme, table: Sobol, domain: Domain, dtype: DTypeLike) -> None:
+        self._resident = Resident((scheme, table))
+        self._table = table
+        self._domain = domain
+        self._dtype = dtype
+
+    def run(
+        self,
+        starts: Starts,
+        blocks: Blocks[int],
+        u: Function | None,
+        wrt: tuple[str, ...],
+        shape: CallShape,
+        draft: bool = False,
+    ) -> Float[np.ndarray, "rows blocks group columns"]:
+        """The `summaries` of each block."""
+        scheme, table = self._resident.here()
+        rows = self._packed(starts, shape.most_rows)
+        counts = np.array(blocks, np.int32)
+        results = np.asarray(_run(scheme, table, u, rows, counts, wrt, shape, draft=draft))
+        summary_shape = results.shape[2:]
+        filled = results.reshape(-1, *summary_shape)[: blocks.rows * blocks.each]
+        return filled.reshape(blocks.rows, blocks.each, *summary_shape)
+
+    def visit(
+        self, starts: Starts, paths: int, level: int, forcing: Forcing, probe: Probe, draft: bool
+    ) -> Float[np.ndarray, "rows fields paths"]:
+        """Where paths from single points end, in the form that `unpacked_visits` reads. Each row has its own probe."""
+        scheme, _ = self._resident.here()
+        rows = self._packed(starts, len(starts.points))
+        forcing = Forcing(*np.array(forcing, self._dtype))
+        probe = Probe(*(np.asarray(part, self._dtype) for part in probe))
+        return np.asarray(_visit(scheme, self._table.first(paths), rows, np.int32(level), forcing, probe, draft=draft))
+
+    def _packed(self, starts: Starts, height: int) -> _Rows[np.ndarray]:
+        """With rows of zeros up to this height."""
+        domain = self._domain
+        first_members = starts.points[:, 0]
+        t = first_members[:, 0]
+        shared = np.column_stack([t, starts.until - t, first_members[:, domain.parameter_columns]])
+        return _Rows(
+            _padded(shared, height, self._dtype),
+            _padded(starts.points[..., domain.x_columns], height, self._dtype),
+            _padded(starts.seeds, height, np.uint32),
+        )
+
+
+def _padded(rows: np.ndarray, height: int, dtype: DTypeLike) -> np.ndarray:
+    padded = np.zeros((height, *rows.shape[1:]), dtype)
+    padded[: len(rows)] = rows
+    return padded
+
+
+def _unpacked(scheme: Scheme, shared: Array, level: Array) -> tuple[Setting, Interval]:
+    parameters = dict(zip(scheme.model.parameters, shared[2:], strict=True))
+    return Setting(parameters, level), Interval(t=shared[0], span=shared[1:2])
+
+
+@kernel("wrt", "shape")
+def _run(
+    scheme: Scheme,
+    table: Sobol,
+    u: Function | None,
+    rows: _Rows[Array],
+    counts: Int[Array, "5"],
+    wrt: tuple[str, ...],
+    shape: CallShape,
+) -> Float[Array, "rounds at_once group columns"]:
+    blocks: Blocks[Array] = Blocks(*counts)
+
+    def block(index: Array) -> Array:
+        # The last round is filled up with copies of the last block.
+        row, number = jnp.divmod(jnp.minimum(index, blocks.rows * blocks.each - 1), blocks.each)
+        own = _Rows(*(array[row] for array in rows))
+        noise = functools.partial(Noise, table, _dimensions(scheme).leads, own.seeds, blocks.first + number)
+        setting, interval = _unpacked(scheme, own.shared, blocks.level)
+        return summaries(scheme, noise, setting._replace(antithetic=blocks.antithetic), interval, own.x, u, wrt)
+
+    def fill(index: Array, results: Array) -> Array:
+        indices = index * shape.at_once + jnp.arange(shape.at_once, dtype=jnp.int32)
+        return lax.dynamic_update_index_in_dim(results, jax.vmap(block, axis_name=BLOCKS)(indices), index, 0)
+
+    rounds = -(-blocks.rows * blocks.each // shape.at_once)
+    group = rows.x.shape[1]
+    empty = jnp.zeros((shape.rounds, shape.at_once, group, summary_columns(scheme.model, wrt)))
+    return lax.fori_loop(0, rounds, fill, empty)
+
+
+@kernel()
+def _visit(
+    scheme: Scheme, table: Sobol, rows: _Rows[Array], level: Array, forcing: Forcing, probes: Probe
+) -> Float[Array, "rows fields paths"]:
+    def row(own: _Rows[Array], probe: Probe) -> Array:
+        noise = Noise(table, _dimensions(scheme).leads, own.seeds, jnp.uint32(0))
+        setting, interval = _unpacked(scheme, own.shared, level)
+        advance = scheme.realise(noise, setting._replace(forcing=forcing, probe=probe))
+        state = advance(State.at(own.x.T), interval).for_each(noise.paths)
+        return jnp.vstack([position_of(scheme.model, state), state.y, state.log_discount, state.log_weight])
+
+    return jax.vmap(row, axis_name=BLOCKS)(rows, probes)
+
+
+def visit_fields(dimension: int) -> int:
+    """How many numbers `PathKernels.visit` gives for each path."""
+    return 2 * dimension + 2
+
+
+def unpacked_visits(packed: Float[np.ndarray, "rows fields paths"]) -> Visits:
+    position, displacement = np.split(packed[:, :-2], 2, axis=1)
+    return Visits(position, displacement, log_discount=packed[:, -2], log_weight=packed[:, -1])
+
+
+def evaluate_once(
+    program: Program, domain: Domain, points: Points, u: Float[np.ndarray, " n"], in_u: bool, draft: bool
+) -> Float[np.ndarray, " n"]:
+    """A coefficient, or its derivative in u, in one call. It needs no scheme."""
+    arguments = dict(zip(domain.parameters, points[:, domain.parameter_columns].T, strict=True))
+    arguments |= {"t": points[:, 0], "x": points[:, domain.x_columns], "u": u}
+    return np.asarray(_evaluate(program, arguments, in_u, draft=draft))
+
+
+@kernel("in_u")
+def _evaluate(program: Program, arguments: dict[str, Array], in_u: bool) -> Float[Array, " n"]:
+    def at(values: dict[str, Array]) -> Array:
+        if in_u:
+            return jax.grad(lambda u: program(**values | {"u": u}))(values["u"])
+        entries = program(**values)
+        return jnp.where(entries.min() < 0, entries.min(), entries.mean())
+
+    return jax.vmap(at)(arguments)
