@@ -73,7 +73,7 @@ def test_a_circuit_counts_its_size_without_building_it(chain):
     circuit = Circuit(3)
     value = inputs = circuit.inputs.reshape(3, 1)
     for link in chain:
-        value = link.columns(value).held() + inputs
+        value = link.columns(value).condensed() + inputs
     assert circuit.size(value) == circuit.network(value).size
 
 

@@ -2,18 +2,20 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from scipy import sparse
 
 from .._certify.certificate import Certificate
 from .._core.errors import InputError
+from .._core.evaluation import Network
 from .._problem.region import Domain
 from .disk import check_suffix, replacing
 
 try:
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 except ImportError:
     raise InputError(
         'export needs the onnx package: install jumpnet with its extra, as in pip install ".[onnx]"'
@@ -22,66 +24,133 @@ except ImportError:
 _OPSET = 18
 # The oldest that has this opset, so that older runtimes load the model.
 _IR_VERSION = 8
-_LARGEST = 2**31 - 2**20
+# A protocol buffer holds 2 GB. This leaves a megabyte for what is not a constant.
+_MOST_CONSTANT_BYTES = 2**31 - 2**20
+# The end of a slice that has none.
+_TO_THE_END = 2**62
+# Inputs are single precision unless its rounding would exceed this fraction of the region's width.
+_SINGLE_ROUNDING = 1e-7
+_RESOLUTION = 1e-5
+
+Constant = np.ndarray | float
+
+
+class _ConstantKey(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
 
 
 class _Graph:
     """Also serves as the array namespace of the fitted network's forward pass."""
 
     def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: dict[Any, Any] = {}
+        self.nodes: list[NodeProto] = []
+        self.constants: dict[_ConstantKey, TensorProto] = {}
 
-    def constant(self, value: Any, dtype: Any) -> str:
+    def _constant(self, value: ArrayLike, dtype: DTypeLike | None) -> str:
+        """The name of a constant. Equal ones are stored once."""
         array = np.asarray(value, dtype)
-        key = array.dtype.str, array.shape, array.tobytes()
+        key = _ConstantKey(array.dtype.str, array.shape, array.tobytes())
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, f"c{len(self.constants)}")
         return self.constants[key].name
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> "_Node":
+    def op(self, kind: str, *inputs: "_Node | Constant | list[int]", **attributes: Any) -> "_Node":
         """Constants take the type of the first node; lists are indices, and a condition stays boolean."""
         dtype = next(value.dtype for value in inputs if isinstance(value, _Node))
-        types = [
-            np.int64 if isinstance(v, list) else None if kind == "Where" and not i else dtype
-            for i, v in enumerate(inputs)
-        ]
-        names = [v.name if isinstance(v, _Node) else self.constant(v, t) for v, t in zip(inputs, types, strict=True)]
-        self.nodes.append(helper.make_node(kind, names, [name := f"v{len(self.nodes)}"], **attributes))
-        return _Node(self, name, dtype)
+        names = []
+        for position, value in enumerate(inputs):
+            if isinstance(value, _Node):
+                names.append(value.name)
+            elif isinstance(value, list):
+                names.append(self._constant(value, np.int64))
+            else:
+                is_condition = kind == "Where" and position == 0
+                names.append(self._constant(value, None if is_condition else dtype))
+        output = f"v{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [output], **attributes))
+        return _Node(self, output, dtype)
 
-    def __getattr__(self, name: str) -> Any:
-        kinds = {"sqrt": "Sqrt", "exp": "Exp", "log": "Log", "maximum": "Max", "where": "Where"}
-        kinds |= {"sinh": "Sinh", "arcsinh": "Asinh"}
-        if name in ("max", "mean"):
-            return lambda a, axis, keepdims=False: self.op(f"Reduce{name.title()}", a, [axis], keepdims=int(keepdims))
-        return lambda *inputs: self.op(kinds[name], *inputs)
+    def sqrt(self, a: "_Node") -> "_Node":
+        return self.op("Sqrt", a)
+
+    def exp(self, a: "_Node") -> "_Node":
+        return self.op("Exp", a)
+
+    def log(self, a: "_Node") -> "_Node":
+        return self.op("Log", a)
+
+    def sinh(self, a: "_Node") -> "_Node":
+        return self.op("Sinh", a)
+
+    def arcsinh(self, a: "_Node") -> "_Node":
+        return self.op("Asinh", a)
+
+    def maximum(self, a: "_Node | Constant", b: "_Node | Constant") -> "_Node":
+        return self.op("Max", a, b)
+
+    def where(self, condition: np.ndarray, a: "_Node | Constant", b: "_Node | Constant") -> "_Node":
+        return self.op("Where", condition, a, b)
+
+    def max(self, a: "_Node", axis: int, keepdims: bool = False) -> "_Node":
+        return self.op("ReduceMax", a, [axis], keepdims=int(keepdims))
+
+    def mean(self, a: "_Node", axis: int, keepdims: bool = False) -> "_Node":
+        return self.op("ReduceMean", a, [axis], keepdims=int(keepdims))
 
     def concatenate(self, parts: list["_Node"], axis: int = 0) -> "_Node":
         return self.op("Concat", *parts, axis=axis)
 
 
-def _binary(kind: str, *, flipped: bool = False) -> Any:
-    return lambda self, other: self.graph.op(kind, *((other, self) if flipped else (self, other)))
-
-
 class _Node:
-    __array_ufunc__ = None
-    __add__, __sub__, __mul__, __truediv__ = map(_binary, ("Add", "Sub", "Mul", "Div"))
-    __radd__, __rsub__, __rmul__, __rtruediv__, __rmatmul__ = (
-        _binary(kind, flipped=True) for kind in ("Add", "Sub", "Mul", "Div", "MatMul")
-    )
+    """A value in a graph. It acts like an array, and is an `Operand` of the ReLU formulas."""
 
-    def __init__(self, graph: _Graph, name: str, dtype: Any) -> None:
-        self.graph, self.name, self.dtype = graph, name, dtype
+    # Makes NumPy leave `array + node` to the node.
+    __array_ufunc__ = None
+
+    def __init__(self, graph: _Graph, name: str, dtype: DTypeLike) -> None:
+        self.graph = graph
+        self.name = name
+        self.dtype = dtype
+
+    def __add__(self, other: "_Node | Constant") -> "_Node":
+        return self.graph.op("Add", self, other)
+
+    def __radd__(self, other: Constant) -> "_Node":
+        return self.graph.op("Add", other, self)
+
+    def __sub__(self, other: "_Node | Constant") -> "_Node":
+        return self.graph.op("Sub", self, other)
+
+    def __rsub__(self, other: Constant) -> "_Node":
+        return self.graph.op("Sub", other, self)
+
+    def __mul__(self, other: "_Node | Constant") -> "_Node":
+        return self.graph.op("Mul", self, other)
+
+    def __rmul__(self, other: Constant) -> "_Node":
+        return self.graph.op("Mul", other, self)
+
+    def __truediv__(self, other: "_Node | Constant") -> "_Node":
+        return self.graph.op("Div", self, other)
+
+    def __rtruediv__(self, other: Constant) -> "_Node":
+        return self.graph.op("Div", other, self)
+
+    def __rmatmul__(self, other: Constant) -> "_Node":
+        return self.graph.op("MatMul", other, self)
 
     def __neg__(self) -> "_Node":
         return self * -1
 
-    def __getitem__(self, index: Any) -> "_Node":
+    def __getitem__(self, index: int | slice | tuple[slice, None]) -> "_Node":
         """A slice or an entry of the first axis, or a new second axis."""
         if isinstance(index, slice):
-            return self.graph.op("Slice", self, [index.start or 0], [index.stop or 2**62], [0])
+            start = 0 if index.start is None else index.start
+            # The entry -1 arrives here as the slice -1:0.
+            stop = _TO_THE_END if index.stop in (None, 0) else index.stop
+            return self.graph.op("Slice", self, [start], [stop], [0])
         if isinstance(index, int):
             return self.graph.op("Squeeze", self[index : index + 1], [0])
         return self.graph.op("Unsqueeze", self, [1])
@@ -90,12 +159,11 @@ class _Node:
     def T(self) -> "_Node":
         return self.graph.op("Transpose", self)
 
-    def astype(self, dtype: Any) -> "_Node":
+    def astype(self, dtype: DTypeLike) -> "_Node":
         if dtype == self.dtype:
             return self
-        return _Node(
-            self.graph, self.graph.op("Cast", self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).name, dtype
-        )
+        cast = self.graph.op("Cast", self, to=_tensor_type(dtype))
+        return _Node(self.graph, cast.name, dtype)
 
     def relu(self) -> "_Node":
         return self.graph.op("Relu", self)
@@ -107,30 +175,49 @@ class _Node:
         return self.graph.op("ReduceSum", self, [axis], keepdims=int(keepdims))
 
 
-def export(path: str | Path, network: Any, domain: Domain, certificate: Certificate) -> None:
-    check_suffix(path, "an exported model", ".onnx")
-    graph = _Graph()
-    shapes: dict[str, list[str | int]] = {"t": ["batch"], "x": ["batch", domain.dimension]}
-    shapes |= {"parameters": ["batch", len(domain.parameters)]} if domain.parameters else {}
-    # Inputs are single precision unless that would blur the region, as for x = 1e6 + [0, 1].
+def _tensor_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _input_dtype(domain: Domain) -> DTypeLike:
+    """Single precision, unless that would blur the region, as for x = 1e6 + [0, 1]."""
     low, high = domain.box
-    is_narrow = ((high > low) & (1e-7 * np.maximum(np.abs(low), np.abs(high)) > 1e-5 * (high - low))).any()
-    dtype = np.float64 if is_narrow else np.float32
-    t, *others = (_Node(graph, name, dtype) for name in shapes)
-    network.record(graph, t, *others)
+    rounding = _SINGLE_ROUNDING * np.maximum(np.abs(low), np.abs(high))
+    is_blurred = (high > low) & (rounding > _RESOLUTION * (high - low))
+    return np.float64 if is_blurred.any() else np.float32
+
+
+def _recorded(network: Network, domain: Domain) -> GraphProto:
+    shapes: dict[str, list[str | int]] = {"t": ["batch"], "x": ["batch", domain.dimension]}
+    if domain.parameters:
+        shapes["parameters"] = ["batch", len(domain.parameters)]
+    dtype = _input_dtype(domain)
+    graph = _Graph()
+    network.record(graph, *(_Node(graph, name, dtype) for name in shapes))
     # The last node that was recorded is the result.
-    graph.nodes[-1].output[0], kind = "u", TensorProto.DOUBLE if is_narrow else TensorProto.FLOAT
-    inputs = [helper.make_tensor_value_info(name, kind, shape) for name, shape in shapes.items()]
-    if sum(len(key[2]) for key in graph.constants) > _LARGEST:
+    graph.nodes[-1].output[0] = "u"
+    if sum(len(key.data) for key in graph.constants) > _MOST_CONSTANT_BYTES:
         raise InputError("this network is too large for one ONNX file, which holds 2 GB")
-    outputs = [helper.make_tensor_value_info("u", kind, ["batch"])]
-    body = helper.make_graph(graph.nodes, "jumpnet", inputs, outputs, list(graph.constants.values()))
-    model = helper.make_model(
-        body, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION, producer_name="jumpnet"
-    )
+    inputs = [helper.make_tensor_value_info(name, _tensor_type(dtype), shape) for name, shape in shapes.items()]
+    outputs = [helper.make_tensor_value_info("u", _tensor_type(dtype), ["batch"])]
+    return helper.make_graph(graph.nodes, "jumpnet", inputs, outputs, list(graph.constants.values()))
+
+
+def _region_as_json(domain: Domain) -> str:
     assert domain.law is not None
     law = {"law": domain.law.name, **{name: value.tolist() for name, value in domain.law.fields().items()}}
-    region = {"columns": domain.columns, "low": low.tolist(), "high": high.tolist(), "times": domain.times, "x": law}
-    helper.set_model_props(model, {"region": json.dumps(region), "certificate": json.dumps(certificate.as_dict())})
+    low, high = domain.box.tolist()
+    return json.dumps({"columns": domain.columns, "low": low, "high": high, "times": domain.times, "x": law})
+
+
+def export(path: str | Path, network: Network, domain: Domain, certificate: Certificate) -> None:
+    check_suffix(path, "an exported model", ".onnx")
+    model = helper.make_model(
+        _recorded(network, domain),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="jumpnet",
+    )
+    helper.set_model_props(model, {"region": _region_as_json(domain), "certificate": json.dumps(certificate.as_dict())})
     with replacing(path) as file:
         file.write(model.SerializeToString())

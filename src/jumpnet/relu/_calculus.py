@@ -1,24 +1,25 @@
 """Building networks from networks, with the bounds on size that the paper's lemmas should have had."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from .._core.errors import InputError
 from ._circuit import Circuit, Signal
 from ._formulas import gated, largest
-from ._network import Network
+from ._network import Layer, MatrixLike, Network
+from ._operands import Constant
 
-# How steeply a gate closes. It costs no weights.
+# A gate on y is neither open nor closed for a time |y| / STEEPNESS. A steeper gate costs no more weights.
 STEEPNESS = 1e9
 
 
-def affine(matrix: Any, bias: Any = 0.0) -> Network:
+def affine(matrix: MatrixLike, bias: ArrayLike = 0.0) -> Network:
     """x -> matrix @ x + bias, of depth 1."""
-    matrix = sparse.csr_array(matrix)
-    return Network([(matrix, np.broadcast_to(bias, matrix.shape[:1]))])
+    weights = sparse.csr_array(matrix)
+    return Network([(weights, np.broadcast_to(bias, weights.shape[:1]))])
 
 
 def identity(width: int, depth: int = 1) -> Network:
@@ -26,22 +27,27 @@ def identity(width: int, depth: int = 1) -> Network:
     return _deepened(affine(sparse.eye_array(width)), depth)
 
 
-def _split(layer: tuple[Any, np.ndarray]) -> tuple[Any, np.ndarray]:
-    return sparse.vstack([layer[0], -layer[0]]), np.r_[layer[1], -layer[1]]
+def _identity_layer(width: int) -> Layer:
+    return Layer(sparse.eye_array(width), np.zeros(width))
 
 
-def _joined(layer: tuple[Any, np.ndarray]) -> tuple[Any, np.ndarray]:
-    return sparse.hstack([layer[0], -layer[0]]), layer[1]
+def _split(layer: Layer) -> Layer:
+    """Gives (y, -y) in place of y, so that a ReLU loses nothing."""
+    return Layer(sparse.vstack([layer.matrix, -layer.matrix]), np.r_[layer.bias, -layer.bias])
+
+
+def _joined(layer: Layer) -> Layer:
+    """Takes (relu(x), relu(-x)) in place of x."""
+    return Layer(sparse.hstack([layer.matrix, -layer.matrix]), layer.bias)
 
 
 def _deepened(network: Network, depth: int) -> Network:
+    """The same function, with layers added at the end that carry the outputs."""
     if depth <= network.depth:
         return network
-    width = network.outputs
-    carry = [(sparse.eye_array(2 * width), np.zeros(2 * width))] * (depth - network.depth - 1)
-    return Network(
-        [*network.layers[:-1], _split(network.layers[-1]), *carry, _joined((sparse.eye_array(width), np.zeros(width)))]
-    )
+    *hidden, last = network.layers
+    carrying = [_identity_layer(2 * network.outputs)] * (depth - network.depth - 1)
+    return Network([*hidden, _split(last), *carrying, _joined(_identity_layer(network.outputs))])
 
 
 def compose(*networks: Network) -> Network:
@@ -51,10 +57,11 @@ def compose(*networks: Network) -> Network:
     chain of any length at most four times.
     """
     layers = list(networks[-1].layers)
-    for outer in networks[-2::-1]:
-        if outer.inputs != len(layers[-1][1]):
-            raise InputError(f"cannot feed {len(layers[-1][1])} outputs to a network of {outer.inputs} inputs")
-        layers[-1:] = _split(layers[-1]), _joined(outer.layers[0]), *outer.layers[1:]
+    for outer in reversed(networks[:-1]):
+        last = layers.pop()
+        if outer.inputs != len(last.bias):
+            raise InputError(f"cannot feed {len(last.bias)} outputs to a network of {outer.inputs} inputs")
+        layers += [_split(last), _joined(outer.layers[0]), *outer.layers[1:]]
     return Network(layers)
 
 
@@ -66,10 +73,13 @@ def stack(networks: Sequence[Network], *, shared_input: bool = True) -> Network:
     if shared_input and len({network.inputs for network in networks}) > 1:
         raise InputError("networks that share their input must have the same number of inputs")
     depth = max(network.depth for network in networks)
+    deepened = [_deepened(network, depth) for network in networks]
     layers = []
-    for number, parts in enumerate(zip(*(_deepened(network, depth).layers for network in networks), strict=True)):
-        join = sparse.vstack if shared_input and not number else sparse.block_diag
-        layers.append((join([matrix for matrix, _ in parts]), np.concatenate([bias for _, bias in parts])))
+    for number in range(depth):
+        matrices = [network.layers[number].matrix for network in deepened]
+        biases = [network.layers[number].bias for network in deepened]
+        join = sparse.vstack if shared_input and number == 0 else sparse.block_diag
+        layers.append(Layer(join(matrices), np.concatenate(biases)))
     return Network(layers)
 
 
@@ -77,9 +87,10 @@ def add(networks: Sequence[Network], weights: Sequence[float] | None = None) -> 
     """A weighted sum (Lemma 2). At equal depths its size is at most the sum of the sizes; otherwise see `stack`."""
     if len({network.outputs for network in networks}) > 1:
         raise InputError("networks in a sum must have the same number of outputs")
-    *layers, (matrix, bias) = stack(networks).layers
-    total = sparse.kron([np.ones(len(networks)) if weights is None else weights], sparse.eye_array(networks[0].outputs))
-    return Network([*layers, (total @ matrix, total @ bias)])
+    *hidden, last = stack(networks).layers
+    factors = np.ones(len(networks)) if weights is None else weights
+    total = sparse.kron([factors], sparse.eye_array(networks[0].outputs))
+    return Network([*hidden, Layer(total @ last.matrix, total @ last.bias)])
 
 
 def _built(width: int, formula: Callable[[Signal], Signal]) -> Network:
@@ -97,7 +108,7 @@ def minimum(width: int) -> Network:
     return _built(width, lambda x: -largest(-x))
 
 
-def clip(width: int, low: Any, high: Any) -> Network:
+def clip(width: int, low: Constant, high: Constant) -> Network:
     """Each input held within [low, high], at depth 2."""
     return _built(width, lambda x: (x - low).relu() - (x - high).relu() + low)
 

@@ -1,65 +1,92 @@
-"""Functions of signals, written with sums, constant factors and ReLUs alone. The first two take arrays too."""
+"""Functions of signals, written with sums, constant factors and ReLUs alone. The first two take any operand."""
 
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ._circuit import Signal, concatenate
-from ._network import relu
+from ._operands import Value, relu
+
+# Keeps a factor whose range is one point from a division by zero.
+_SMALLEST_RADIUS = 1e-150
 
 
-def held(value: Any) -> Any:
-    return value.held() if isinstance(value, Signal) else value
+class Range(NamedTuple):
+    """Bounds for each entry of an array."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def centre(self) -> np.ndarray:
+        return (self.low + self.high) / 2
+
+    @property
+    def radius(self) -> np.ndarray:
+        return np.maximum((self.high - self.low) / 2, _SMALLEST_RADIUS)
 
 
-def gated(value: Any, closing: Any) -> Any:
+def condensed(value: Value) -> Value:
+    """The same values, cheap to read often. Only a circuit pays for each time that a sum is read."""
+    return cast(Value, value.condensed()) if isinstance(value, Signal) else value
+
+
+def gated(value: Value, closing: Value) -> Value:
     """`value` while `closing` is 0, and 0 once `closing` has passed |value|."""
     return relu(value - closing) - relu(-value - closing)
 
 
-def larger(a: Any, b: Any) -> Any:
-    a, b = (a, b) if isinstance(a, Signal) else (b, a)
+def larger(a: Signal, b: Signal | np.ndarray) -> Signal:
     return (a - b).relu() + b
 
 
 def largest(values: Signal) -> Signal:
-    """The maximum over the first axis, by a knockout of logarithmic depth."""
-    while (count := values.shape[0]) > 1:
-        values = concatenate(
-            [larger(values[: count // 2], values[count // 2 : count // 2 * 2]), values[count // 2 * 2 :]]
-        )
+    """The maximum over the first axis, by a tournament of logarithmic depth."""
+    while values.shape[0] > 1:
+        pairs = values.shape[0] // 2
+        winners = larger(values[:pairs], values[pairs : 2 * pairs])
+        values = concatenate([winners, values[2 * pairs :]])
     return values[0]
 
 
 def piecewise_linear(value: Signal, knots: np.ndarray, heights: np.ndarray) -> Signal:
-    """Interpolate, and stay constant beyond the ends. Knots lie on the first axis, and may repeat."""
+    """Interpolate, and stay constant beyond the ends. Knots lie on the first axis, and may repeat.
+
+    f(x) = heights[0] + sum_k (the change of slope at knot k) relu(x - knots[k]).
+    """
     gaps = np.diff(knots, axis=0)
     slopes = np.divide(np.diff(heights, axis=0), gaps, out=np.zeros_like(gaps), where=gaps > 0)
-    bends = np.diff(slopes, axis=0, prepend=0, append=0)
-    return (((value.held() - knots) * (bends != 0)).relu() * bends).sum(0) + heights[0]
+    slope_changes = np.diff(slopes, axis=0, prepend=0, append=0)
+    # The mask saves the neuron of a knot at which the slope stays the same.
+    ramps = ((value.condensed() - knots) * (slope_changes != 0)).relu()
+    return (ramps * slope_changes).sum(0) + heights[0]
 
 
 def square(value: Signal, halvings: int) -> Signal:
-    """The square on [-1, 1], within 4^-halvings / 4, by Yarotsky's sawtooth: size grows with the digits only."""
-    value = value.held()
-    tooth = result = value.relu() + (-value).relu()
+    """The square on [-1, 1], within 4^-halvings / 4, so that size grows with the digits only (Yarotsky, 2017).
+
+    x^2 = |x| - sum_k g^k(|x|) / 4^k, where g^k is the tent g(x) = 2 relu(x) - 4 relu(x - 1/2), applied k times.
+    """
+    value = value.condensed()
+    sawtooth = result = value.relu() + (-value).relu()
     for level in range(1, halvings + 1):
-        rising = tooth.relu()
-        tooth = 2 * rising - 4 * (tooth - 0.5).relu()
-        result = (rising if level == 1 else result.relu()) - tooth * 0.25**level
+        rising = sawtooth.relu()
+        sawtooth = 2 * rising - 4 * (sawtooth - 0.5).relu()
+        # The partial sum is never negative, so one neuron holds it. At first that neuron is `rising`.
+        partial_sum = rising if level == 1 else result.relu()
+        result = partial_sum - sawtooth * 0.25**level
     return result
 
 
-def product(a: Signal, b: Signal, ranges: tuple[Any, Any], accuracy: float) -> Signal:
-    """a b, within `accuracy` times the product of their half-ranges, while each stays in its (low, high)."""
-    (centre_a, half_a), (centre_b, half_b) = (
-        ((low + high) / 2, np.maximum((high - low) / 2, 1e-150)) for low, high in ranges
-    )
-    a, b = a.held(), b.held()
-    u, v = (a - centre_a) * (0.5 / half_a), (b - centre_b) * (0.5 / half_b)
+def product(a: Signal, b: Signal, range_a: Range, range_b: Range, accuracy: float) -> Signal:
+    """a b, within `accuracy` times the product of the ranges' radii, while each stays in its range.
+
+    With both centred and scaled to u, v in [-1/2, 1/2], it uses 4 u v = (u + v)^2 - (u - v)^2.
+    """
+    a = a.condensed()
+    b = b.condensed()
+    u = (a - range_a.centre) * (0.5 / range_a.radius)
+    v = (b - range_b.centre) * (0.5 / range_b.radius)
     halvings = max(int(np.ceil(np.log(0.25 / accuracy) / np.log(4))), 1)
-    return (
-        (square(u + v, halvings) - square(u - v, halvings)) * (half_a * half_b)
-        + a * centre_b
-        + (b - centre_b) * centre_a
-    )
+    centred = (square(u + v, halvings) - square(u - v, halvings)) * (range_a.radius * range_b.radius)
+    return centred + a * range_b.centre + (b - range_b.centre) * range_a.centre
