@@ -1,53 +1,61 @@
 """The keys of a problem file, and what to say when they are wrong."""
 
 import tomllib
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pydantic
 
 from .._core.errors import InputError, suggestion
 from .tables.request import Request
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 
 class _Table(pydantic.BaseModel, extra="forbid", strict=True):
-    pass
+    """A key of type `object` holds a value, which is checked when scope.py evaluates it."""
 
 
 class JumpTable(_Table):
-    intensity: Any
-    marks: dict[str, Any]
+    intensity: object
+    marks: dict[str, object]
     clock: str | None = None
-    size: Any = None
+    size: object = None
     compensated: bool = True
 
 
 class _Process(_Table):
-    kind: Any = "additive"
-    drift: Any = 0
-    diffusion: Any = None
-    correlation: Any = None
-    floor: dict[str, Any] = {}
+    kind: object = "additive"
+    drift: object = 0
+    diffusion: object = None
+    correlation: object = None
+    floor: dict[str, object] = {}
     jumps: list[JumpTable] = []
 
 
 class _Equation(_Table):
-    terminal: Any
-    source: Any = 0
-    discount: Any = 0
+    terminal: object
+    source: object = 0
+    discount: object = 0
 
 
 class File(_Table):
-    dimension: Any
-    horizon: Any
+    dimension: object
+    horizon: object
     names: list[str] | None = None
-    parameters: dict[str, Any] = {}
-    definitions: dict[str, Any] = {}
+    parameters: dict[str, object] = {}
+    definitions: dict[str, object] = {}
     process: _Process = _Process()
     equation: _Equation
-    region: dict[str, Any] | None = None
+    region: dict[str, object] | None = None
 
 
 _SECTIONS: dict[str, type[_Table]] = {"": File, "process": _Process, "jumps": JumpTable, "equation": _Equation}
+
+_PLACES = {"": "above the first section", "jumps": "in [[process.jumps]]"}
+# By pydantic's name for the kind of error.
+_CAUSES = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
+_UNKNOWN_KEY = "extra_forbidden"
 
 
 def validated(text: str) -> File:
@@ -56,31 +64,43 @@ def validated(text: str) -> File:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"the problem file is not valid TOML: {error}") from None
     except pydantic.ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the more useful message.
-        raise InputError(_explain(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden"))) from None
+        raise InputError(_explain(_most_useful(error))) from None
 
 
-def table_request(raw: dict[str, Any]) -> Request:
+def table_request(raw: dict[str, object]) -> Request:
     try:
         return Request.model_validate(raw)
     except pydantic.ValidationError as error:
-        key = str(min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")["loc"][0])
-    if field := Request.model_fields.get(key):
-        raise InputError(f"{key}: must be {field.description}")
+        key = str(_most_useful(error)["loc"][0])
+    if key in Request.model_fields:
+        raise InputError(f"{key}: must be {Request.model_fields[key].description}")
     raise InputError(f"{key}: unknown key for a table{suggestion(key, Request.model_fields)}")
 
 
-def _explain(error: Any) -> str:
-    *path, last = error["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])[1:]
-    if error["type"] == "extra_forbidden":
-        section = _SECTIONS[next((part for part in reversed(path) if isinstance(part, str)), "")]
-        homes = [name for name, table in _SECTIONS.items() if last in table.model_fields]
-        place = homes and {"": "above the first section", "jumps": "in [[process.jumps]]"}.get(
-            homes[0], f"in [{homes[0]}]"
-        )
-        return f"{key}: unknown key" + (f"; it belongs {place}" if homes else suggestion(last, section.model_fields))
+def _most_useful(failure: pydantic.ValidationError) -> "ErrorDetails":
+    """A misspelt key is also a missing one, and the misspelling is the more useful message."""
+    errors = failure.errors()
+    unknown_keys = [error for error in errors if error["type"] == _UNKNOWN_KEY]
+    return unknown_keys[0] if unknown_keys else errors[0]
+
+
+def _explain(error: "ErrorDetails") -> str:
+    parts = [f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"]]
+    key = "".join(parts).removeprefix(".")
+    if error["type"] == _UNKNOWN_KEY:
+        *sections, name = (part for part in error["loc"] if isinstance(part, str))
+        section = sections[-1] if sections else ""
+        return f"{key}: unknown key{_advice(name, section)}"
     if key == "process.jumps":
         return f"{key}: each term starts with [[process.jumps]], in double brackets"
-    causes = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
-    return f"{key}: {causes.get(error['type'], error['msg'].replace('Input should', 'must'))}"
+    cause = _CAUSES.get(error["type"], error["msg"].replace("Input should", "must"))
+    return f"{key}: {cause}"
+
+
+def _advice(name: str, section: str) -> str:
+    """For a key that its section does not have: where it belongs, or else what may have been meant."""
+    for home, table in _SECTIONS.items():
+        if name in table.model_fields:
+            place = _PLACES.get(home, f"in [{home}]")
+            return f"; it belongs {place}"
+    return suggestion(name, _SECTIONS[section].model_fields)

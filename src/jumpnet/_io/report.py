@@ -3,13 +3,17 @@
 import base64
 import io
 import math
+from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from .. import plots
+from .._certify.certificate import Certificate
 from .._methods.certified import CertifiedNetwork
+from .._problem.equation import ProblemFile
+from . import bundled
 from .disk import check_suffix, check_writable, replacing
 
 _PAGE = """<!doctype html>
@@ -31,39 +35,59 @@ th {{ text-align: left; padding-right: 1.5rem; font-weight: 500; color: #566;
 """
 _EQUATION = """<p class="equation">u<sub>t</sub> + μ · ∇u + ½ tr(σCσ<sup>T</sup> ∇<sup>2</sup>u) − r u + b
 + Σ λ E[u(t, x + c) − u − c · ∇u] = 0, &ensp; u(T, x) = g(x)</p>"""  # noqa: RUF001
-
-
-def _picture(title: str, caption: str, figure: Figure) -> str:
-    figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
-    source = base64.b64encode(image.getvalue()).decode()
-    return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" src="data:image/svg+xml;base64,{source}">'
-
-
-def _verdict(solution: CertifiedNetwork) -> str:
-    certificate = solution.certificate
-    words = (
-        f"<b>The tolerance, {escape(str(certificate.tolerance))}, was {'met' if certificate.met else 'not met'}.</b> "
-    )
-    if math.isfinite(certificate.relative_bound):
-        words += (
-            f"With {certificate.confidence:.0%} confidence, the network's root mean square error over the region is at "
-            f"most {certificate.absolute_bound:.2g}, which is {100 * certificate.relative_bound:.2g}% of the "
-            f"typical size of u. The best estimate is {100 * certificate.relative_error:.2g}%."
-        )
-    else:
-        words += "The relative error could not be bounded."
-    notes = "".join(f"<li>{escape(note[:1].upper() + note[1:])}.</li>" for note in certificate.notes)
-    return (
-        f'<p class="{"met" if certificate.met else "missed"}">{words}</p><ul><li>The bound is on an average. A single '
-        "point can be worse, most often near the horizon or at the region's edge.</li><li>It is statistical, not a "
-        f"proof, and says nothing outside the region.</li>{notes}</ul>"
-    )
+_CAVEATS = (
+    "The bound is on an average. A single point can be worse, most often near the horizon or at the region's edge.",
+    "It is statistical, not a proof, and says nothing outside the region.",
+)
+_LONGEST_TITLE = 200
 
 
 def write_report(solution: CertifiedNetwork, path: str | Path) -> None:
     check_suffix(path, "a report", ".html", ".htm")
     check_writable(path)
-    certificate, run, file = solution.certificate, solution.run, solution.problem_file
+    parts = [
+        _verdict(solution.certificate) + _caveats(solution.certificate),
+        _facts(solution),
+        "<h2>The equation</h2>",
+        _EQUATION,
+        _coefficients(solution.problem_file),
+        *_pictures(solution),
+    ]
+    page = _PAGE.format(title=escape(_title(solution.problem_file)), body="\n".join(parts))
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def _title(file: ProblemFile | None) -> str:
+    if file is None or not file.text.startswith("#"):
+        return "A jumpnet solution"
+    return bundled.title(file.text)[:_LONGEST_TITLE]
+
+
+def _verdict(certificate: Certificate) -> str:
+    outcome = "met" if certificate.met else "not met"
+    headline = f"The tolerance, {escape(str(certificate.tolerance))}, was {outcome}."
+    if math.isfinite(certificate.relative_bound):
+        detail = (
+            f"With {certificate.confidence:.0%} confidence, the network's root mean square error over the region is at "
+            f"most {certificate.absolute_bound:.2g}, which is {100 * certificate.relative_bound:.2g}% of the "
+            f"typical size of u. The best estimate is {100 * certificate.relative_error:.2g}%."
+        )
+    else:
+        detail = "The relative error could not be bounded."
+    style = "met" if certificate.met else "missed"
+    return f'<p class="{style}"><b>{headline}</b> {detail}</p>'
+
+
+def _caveats(certificate: Certificate) -> str:
+    notes = [f"{escape(note[:1].upper() + note[1:])}." for note in certificate.notes]
+    items = "".join(f"<li>{sentence}</li>" for sentence in [*_CAVEATS, *notes])
+    return f"<ul>{items}</ul>"
+
+
+def _facts(solution: CertifiedNetwork) -> str:
+    certificate = solution.certificate
+    run = solution.run
     facts = {
         "Region": solution.domain.describe(),
         "Network": f"{solution.size:,} weights: {solution.network.describe()}",
@@ -73,23 +97,30 @@ def write_report(solution: CertifiedNetwork, path: str | Path) -> None:
     if certificate.gradient_error is not None:
         facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e} over short steps; not a bound"
     rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items())
-    parts = [_verdict(solution), f"<table>{rows}</table>", "<h2>The equation</h2>", _EQUATION]
-    if file:
-        settings = "".join(f"\n# set: {name} = {value}" for name, value in file.overrides.items())
-        parts.append(f"<pre>{escape(file.text.strip() + settings)}</pre>")
-    else:
-        parts.append("<p>Its coefficients were given as Python functions.</p>")
+    return f"<table>{rows}</table>"
+
+
+def _coefficients(file: ProblemFile | None) -> str:
+    if file is None:
+        return "<p>Its coefficients were given as Python functions.</p>"
+    settings = "".join(f"\n# set: {name} = {value}" for name, value in file.overrides.items())
+    return f"<pre>{escape(file.text.strip() + settings)}</pre>"
+
+
+def _pictures(solution: CertifiedNetwork) -> Iterator[str]:
     caption = "Lines through one typical point of the region. Bars, where Monte Carlo applies, are 95% intervals."
-    parts.append(_picture("Slices", caption, plots.slices(solution)))
+    yield _picture("Slices", caption, plots.slices(solution))
     if solution.has_problem:
-        parts.append(
-            _picture("Error by time", "Measured afresh, with two standard errors.", plots.error_by_time(solution))
-        )
+        caption = "Measured afresh, with two standard errors."
+        yield _picture("Error by time", caption, plots.error_by_time(solution))
     caption = "How far u moves when one input moves by its standard deviation in the region."
-    parts.append(_picture("Sensitivities", caption, plots.sensitivities(solution)))
-    parts.append(
-        _picture("The course of the run", "Each round ends with a reading of the error.", plots.history(solution))
-    )
-    title = file.text.splitlines()[0].lstrip("# ")[:200] if file and file.text.startswith("#") else "A jumpnet solution"
-    with replacing(path) as page:
-        page.write(_PAGE.format(title=escape(title), body="\n".join(parts)).encode())
+    yield _picture("Sensitivities", caption, plots.sensitivities(solution))
+    caption = "Each round ends with a reading of the error."
+    yield _picture("The course of the run", caption, plots.history(solution))
+
+
+def _picture(title: str, caption: str, figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    source = base64.b64encode(image.getvalue()).decode()
+    return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" src="data:image/svg+xml;base64,{source}">'

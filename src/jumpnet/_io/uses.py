@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from .keys import File
 from .tables.request import Use
@@ -12,22 +11,35 @@ _USES = {"values": Use.OUTCOMES, "weights": Use.OUTCOMES, "correlation": Use.COR
 
 def table_uses(file: File) -> dict[str, Use]:
     """By each table's file name. A table in a definition serves the keys whose expressions lead to it."""
-
-    def tables(raw: Any, seen: set[str]) -> Iterator[str]:
-        if isinstance(raw, dict) and isinstance(raw.get("file"), str):
-            yield raw["file"]
-        elif isinstance(raw, dict | list):
-            for item in raw.values() if isinstance(raw, dict) else raw:
-                yield from tables(item, seen)
-        elif isinstance(raw, str):
-            for name in set(re.findall(r"\w+", raw)) & file.definitions.keys() - seen:
-                seen.add(name)
-                yield from tables(file.definitions[name], seen)
-
-    everything: list[Any] = [list(file.definitions.values()), list(file.parameters.values())]
-    everything.append(file.model_dump(exclude={"definitions", "parameters"}))
-    uses = dict.fromkeys(tables(everything, set(file.definitions)), Use.OTHER)
-    for keys in (vars(file.process), file.region or {}, *(jump.marks for jump in file.process.jumps)):
-        for key in _USES.keys() & keys:
-            uses |= dict.fromkeys(tables(keys[key], set()), _USES[key])
+    everything = [
+        *file.definitions.values(),
+        *file.parameters.values(),
+        file.model_dump(exclude={"definitions", "parameters"}),
+    ]
+    uses = dict.fromkeys(_tables(everything, {}), Use.OTHER)
+    sections = [vars(file.process)]
+    if file.region is not None:
+        sections.append(file.region)
+    sections += [jump.marks for jump in file.process.jumps]
+    for section in sections:
+        for key, use in _USES.items():
+            for name in _tables(section.get(key), dict(file.definitions)):
+                uses[name] = use
     return uses
+
+
+def _tables(raw: object, unvisited: dict[str, object]) -> Iterator[str]:
+    """The file names in a value. An expression leads on to the `unvisited` definitions that it names, each once."""
+    if isinstance(raw, dict):
+        if isinstance(raw.get("file"), str):
+            yield raw["file"]
+        else:
+            for item in raw.values():
+                yield from _tables(item, unvisited)
+    elif isinstance(raw, list):
+        for item in raw:
+            yield from _tables(item, unvisited)
+    elif isinstance(raw, str):
+        for name in re.findall(r"\w+", raw):
+            if name in unvisited:
+                yield from _tables(unvisited.pop(name), unvisited)

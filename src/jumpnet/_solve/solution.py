@@ -43,13 +43,30 @@ def load(path: str | Path, *, problem: Problem | None = None) -> Solution:
     A solution from a problem file carries that problem. One from Python functions evaluates without them, and needs
     `problem` only to be certified again or compared with Monte Carlo. Any problem but the one solved is refused.
     """
-    network, domain, certificate, run, source = stored.load(path)
+    contents = stored.load(path)
+    known: Problem | stored.StoredProblem | None = None
     if problem is not None:
-        if problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any():
-            raise InputError(f"the problem's inputs or region are not those of {path}")
-        solved = signature(stored.StoredProblem(source).problem) if source else run.get("equation", {})
-        for part in differences(solved, signature(problem)) if solved else ():
-            raise InputError(
-                f"{part}: is not that of the problem which {path} solves, so its certificate would not hold"
-            )
-    return Solution(network, domain, certificate, run, problem or (stored.StoredProblem(source) if source else None))
+        _check_is_solved(problem, contents, path)
+        known = problem
+    elif contents.file is not None:
+        known = stored.StoredProblem(contents.file)
+    return Solution(contents.network, contents.domain, contents.certificate, contents.run, known)
+
+
+def _check_is_solved(problem: Problem, contents: stored.Contents, path: str | Path) -> None:
+    """Refuse a problem that is not the one which the file solves."""
+    domain = contents.domain
+    if problem.domain.columns != domain.columns or (problem.domain.box != domain.box).any():
+        raise InputError(f"the problem's inputs or region are not those of {path}")
+    if contents.file is not None:
+        solved = signature(stored.StoredProblem(contents.file).problem)
+    else:
+        solved = contents.run.get("equation", {})
+    # A file of version 1 does not identify its equation.
+    if not solved:
+        return
+    parts = differences(solved, signature(problem))
+    if parts:
+        raise InputError(
+            f"{parts[0]}: is not that of the problem which {path} solves, so its certificate would not hold"
+        )
