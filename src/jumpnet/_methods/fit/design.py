@@ -1,134 +1,273 @@
 """Choosing a network's scaling, layout and first weights from a sample of labels and gradients."""
 
+import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from ..._core.arrays import Bool, Float, Int, Points
 from ..._problem.equation import Problem
-from .fitted import CODE, Fitted, Layout, Scaling
+from .fitted import (
+    CENTRE,
+    CODE,
+    CODE_START,
+    COMMON_ROWS,
+    LARGEST,
+    SMALLEST,
+    TIME_INPUTS,
+    Bank,
+    Fitted,
+    Layout,
+    Scaling,
+    Weights,
+)
 
-# By size of run: units in a layer, the most projections, and pooled features for each side.
-TIERS = ((32, 12, 8), (48, 24, 8), (96, 64, 16))
-# A wide network is needed if points whose squared weight is below this lie so many spreads from the others.
+
+class Tier(NamedTuple):
+    """The units in a layer, the most projections, and the pooled features for each side."""
+
+    units: int
+    rank: int
+    pooled: int
+
+
+# By size of run.
+TIERS = (Tier(32, 12, 8), Tier(48, 24, 8), Tier(96, 64, 16))
+# A point is rare if its squared weight is below this.
 _RARE = 0.25
+# A wide network is needed if rare points lie more than so many spreads from the centre.
 _WIDE = 30
+# A ridge function is one whose gradient has all but a small fraction of its energy in a few directions.
+_RIDGE_DIRECTIONS = 4
+_RIDGE_REMAINDER = 2e-3
+# Its projections are those that hold all but this fraction of the energy, and two or more besides.
+_NEGLIGIBLE_ENERGY = 1e-4
+_MOST_DIRECTIONS = max(tier.rank for tier in TIERS)
+# An extreme coordinate gets pooled features if it has this many times an average coordinate's part of the energy.
+_PROMINENCE = 1.5
+
+# Two independent samples of the gradient in x, at the same points.
+_GradientPairs = Float[np.ndarray, "2 m d"]
 
 
-def _scaling(problem: Problem, points: np.ndarray, values: np.ndarray, logs: np.ndarray) -> Scaling:
-    d, span = problem.dimension, max(problem.horizon - problem.domain.times[0], 1e-12 * problem.horizon)
-    output = np.array([values.mean(), max(values.std(), 1e-3 * np.abs(values).mean()) or 1])
-    flags = (False, *map(bool, logs), *[False] * len(problem.parameters))
-    scaling = Scaling(np.float64(problem.horizon), np.float64(span), None, None, output, flags)
-    raw = scaling.raw(points.T, np)
-    centre, spread = raw.mean(1), raw.std(1) * (np.ptp(raw, axis=1) > 0)
-    # Coordinates that differ only by sampling noise get one scaling, so that pooling sees them as equals.
-    x, noise = slice(2, 2 + d), 6 * spread[2 : 2 + d].mean() / len(points) ** 0.5
-    if np.abs(centre[x] - centre[x].mean()).max() <= noise and np.abs(spread[x] - spread[x].mean()).max() <= 2 * noise:
-        centre[x], spread[x] = centre[x].mean(), spread[x].mean()
-    return replace(scaling, centre=centre, gain=np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0))
+class _Spectrum(NamedTuple):
+    """The gradient's principal directions, and the fraction of its energy (its mean square) along each."""
 
+    directions: Float[np.ndarray, "k d"]
+    energy: Float[np.ndarray, " k"]
 
-def _wide_scaling(scaling: Scaling, points: np.ndarray, values: np.ndarray, weights: np.ndarray) -> Scaling | None:
-    """The scaling of the points that count, if rare jumps take others far beyond it."""
+    @property
+    def remainder(self) -> float:
+        """The fraction outside the first few directions, which are never all d of them."""
+        d = self.directions.shape[1]
+        return 1 - self.energy[: min(_RIDGE_DIRECTIONS, d - 1)].sum()
 
-    def standardised(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centre = np.median(samples, -1)
-        # Only the first of the points have values.
-        spread = np.sqrt(np.average((samples - centre[..., None]) ** 2, -1, weights[: samples.shape[-1]]))
-        quartiles = np.ptp(np.quantile(samples, [0.25, 0.75], -1), axis=0)
-        return centre, np.where(quartiles > 0, np.minimum(spread, quartiles), spread)
-
-    raw = scaling.raw(points.T, np)
-    centre, spread = standardised(raw)
-    if (np.abs(raw - centre[:, None]) <= _WIDE * spread[:, None])[:, weights < _RARE].all():
-        return None
-    middle, size = standardised(values)
-    scale = float(max(size, 0.1 * abs(middle))) or 1
-    output = np.array([middle, scale, np.arcsinh(10 * np.abs(values - middle).max() / scale) + 1])
-    gain = np.divide(1, spread, out=np.zeros_like(spread), where=(spread > 0) & (np.ptp(raw, axis=1) > 0))
-    return replace(scaling, centre=centre, gain=gain, output=output)
-
-
-def standard_slopes(scaling: Scaling, points: np.ndarray, slopes: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Derivatives in the given columns of the points, as derivatives of the standardised value in its inputs."""
-    gain = scaling.gain[columns + 1] * scaling.output[1]
-    slopes = slopes * np.divide(1, gain, out=np.zeros_like(gain), where=gain > 0)
-    return np.where(np.array(scaling.logs)[columns], slopes * points[:, columns], slopes)
-
-
-def _spectrum(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The leading directions of two independent samples of the same gradients, and each one's share of the energy.
-
-    Products across the samples are free of their noise.
-    """
-    half = len(first) // 2
-    directions = np.linalg.svd((first + second)[:half], full_matrices=False)[2][:64]
-    first, second = first[half:], second[half:]
-    energy = ((first @ directions.T) * (second @ directions.T)).sum(0) / max((first * second).sum(), 1e-300)
-    return directions, energy
+    @property
+    def is_ridge(self) -> bool:
+        return self.remainder < _RIDGE_REMAINDER and self.directions.shape[1] > _RIDGE_DIRECTIONS
 
 
 def design(
     problem: Problem,
-    points: np.ndarray,
-    values: np.ndarray,
-    path_weights: np.ndarray,
-    slopes: np.ndarray | None,
+    points: Points,
+    values: Float[np.ndarray, " labelled"],
+    path_weights: Float[np.ndarray, " n"],
+    slopes: _GradientPairs | None,
     tier: int,
     rng: np.random.Generator,
 ) -> Fitted:
-    """`slopes`, where known, holds two independent samples of the gradient in x at the first points: (2, n, d).
+    """An untrained network. `values`, and the gradients `slopes` where they are known, are at the first points.
 
     `path_weights` is below 1 for a point that a forced jump led to.
     """
-    d, (units, rank, pooled) = problem.dimension, TIERS[tier]
+    d = problem.dimension
+    sizes = TIERS[tier]
     assert problem.domain.law is not None
-    positive = problem.geometric & (problem.domain.law.support()[0] > 0)
-    scaling, rank = _scaling(problem, points, values, positive), min(rank, d)
-    wide = _wide_scaling(scaling, points, values, path_weights**2) if (path_weights**2 < _RARE).any() else None
-    if wide:
-        scaling, slopes = wide, None
-    projection, sides = rng.normal(0, 1, (d, rank)), [1, -1, 0]
-    if slopes is not None and slopes.any():
-        known, columns = points[: slopes.shape[1]], np.arange(1, d + 1)
-        options = [scaling] + [_scaling(problem, points, values, 0 * positive)] * bool(positive.any())
-        spectra = [_spectrum(*(standard_slopes(option, known, s, columns) for s in slopes)) for option in options]
-        # A function of few directions in x itself, such as a basket, is none in log x; and the reverse.
-        rests = [1 - energy[: min(4, d - 1)].sum() for _, energy in spectra]
-        choice = int(len(rests) > 1 and rests[1] < min(0.5 * rests[0], 0.01))
-        scaling, (directions, energy) = options[choice], spectra[choice]
-        is_ridge = rests[choice] < 2e-3 and d > 4
-        needed = int(np.count_nonzero(np.cumsum(energy) < 1 - 1e-4)) + 3
-        rank = min(rank, len(directions), 4 * -(-needed // 4) if is_ridge else rank)
-        # Where few paths pay, the two samples may have nothing in common, and so prefer no direction.
-        shares = energy[:rank] / energy.max() if energy.max() > 0 else np.ones(rank)
-        projection = directions[:rank].T * d**0.5 * np.maximum(shares, 1e-6) ** 0.25
-        x, pull = scaling.inputs(known.T, np)[3 : 3 + d].T, np.prod(slopes, axis=0) * known[:, columns].std(0) ** 2
-        leaders = {side: np.take_along_axis(pull, (side * x).argmax(1)[:, None], 1).sum() for side in (1, -1)}
-        sides = [] if is_ridge else [side for side, lead in leaders.items() if lead > 1.5 / d * pull.sum()] + [0]
-    banks = tuple((side, pooled if side or len(sides) == 1 else pooled // 2) for side in sides) if d > 1 else ()
-    layout = Layout(d, len(problem.parameters), rank, units, banks, _jumps(problem), wide is not None)
-    return Fitted(_weights(layout, projection, rng), scaling, layout)
+    lowest, _ = problem.domain.law.support()
+    is_positive = problem.geometric & (lowest > 0)
+    scaling = _scaling(problem, points, values, logs=is_positive)
+    wide_scaling = _wide_scaling(scaling, points, values, path_weights**2)
+
+    # Without gradients to go by, the projections are random and every side is pooled.
+    rank = min(sizes.rank, d)
+    projection = rng.normal(0, 1, (d, rank))
+    sides = [LARGEST, SMALLEST, CENTRE]
+    if wide_scaling is not None:
+        scaling = wide_scaling
+    elif slopes is not None and slopes.any():
+        known = points[: slopes.shape[1]]
+        x_columns = np.arange(points.shape[1])[problem.domain.x_columns]
+        spectrum = _spectrum(scaling, known, slopes, x_columns)
+        if is_positive.any():
+            # A function of few directions in x itself, such as a basket, is none in log x; and the reverse.
+            linear = _scaling(problem, points, values, logs=np.zeros(d, bool))
+            linear_spectrum = _spectrum(linear, known, slopes, x_columns)
+            if linear_spectrum.remainder < min(0.5 * spectrum.remainder, 0.01):
+                scaling = linear
+                spectrum = linear_spectrum
+        projection = _projection(spectrum, rank)
+        sides = [] if spectrum.is_ridge else [*_prominent_extremes(scaling, known, slopes, x_columns), CENTRE]
+
+    layout = Layout(
+        dimension=d,
+        parameters=len(problem.parameters),
+        rank=projection.shape[1],
+        units=sizes.units,
+        banks=_banks(sides, sizes.pooled) if d > 1 else (),
+        steps=_has_discontinuous_payoff(problem),
+        is_wide=wide_scaling is not None,
+    )
+    return Fitted(_first_weights(layout, projection, rng), scaling, layout)
 
 
-def _jumps(problem: Problem) -> bool:
+def _reciprocal(values: np.ndarray) -> np.ndarray:
+    """1 / values, or 0 where they are not positive."""
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
+
+
+def _scaling(problem: Problem, points: Points, values: np.ndarray, logs: Bool[np.ndarray, " d"]) -> Scaling:
+    """By means and standard deviations. An input that does not vary gets no gain."""
+    horizon = problem.horizon
+    span = max(horizon - problem.domain.times[0], 1e-12 * horizon)
+    scale = max(values.std(), 1e-3 * np.abs(values).mean())
+    is_log = np.zeros(points.shape[1], bool)
+    is_log[problem.domain.x_columns] = logs
+    unscaled = Scaling(
+        horizon=np.float64(horizon),
+        span=np.float64(span),
+        centre=np.zeros(1 + len(is_log)),
+        gain=np.ones(1 + len(is_log)),
+        output=np.array([values.mean(), scale if scale != 0 else 1]),
+        logs=tuple(is_log.tolist()),
+    )
+    raw = unscaled.raw(points.T, np)
+    centre = raw.mean(1)
+    spread = np.where(np.ptp(raw, axis=1) > 0, raw.std(1), 0)
+    # Coordinates that differ only by sampling noise get one scaling, so that pooling sees them as equals.
+    x = slice(2, 2 + problem.dimension)
+    noise = 6 * spread[x].mean() / len(points) ** 0.5
+    if _largest_deviation(centre[x]) <= noise and _largest_deviation(spread[x]) <= 2 * noise:
+        centre[x] = centre[x].mean()
+        spread[x] = spread[x].mean()
+    return replace(unscaled, centre=centre, gain=_reciprocal(spread))
+
+
+def _largest_deviation(values: np.ndarray) -> float:
+    return np.abs(values - values.mean()).max()
+
+
+def _robust_location(samples: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Along the last axis: the median, and the weighted deviation from it, capped by the interquartile range."""
+    median = np.median(samples, -1)
+    deviation = np.sqrt(np.average((samples - median[..., None]) ** 2, -1, weights))
+    interquartile = np.ptp(np.quantile(samples, [0.25, 0.75], -1), axis=0)
+    return median, np.where(interquartile > 0, np.minimum(deviation, interquartile), deviation)
+
+
+def _wide_scaling(scaling: Scaling, points: Points, values: np.ndarray, weights: np.ndarray) -> Scaling | None:
+    """The scaling of the points that count, if rare jumps take others far beyond it."""
+    is_rare = weights < _RARE
+    if not is_rare.any():
+        return None
+    raw = scaling.raw(points.T, np)
+    centre, spread = _robust_location(raw, weights)
+    is_near = np.abs(raw - centre[:, None]) <= _WIDE * spread[:, None]
+    if is_near[:, is_rare].all():
+        return None
+    value_centre, value_spread = _robust_location(values, weights[: len(values)])
+    scale = float(max(value_spread, 0.1 * abs(value_centre)))
+    if scale == 0:
+        scale = 1
+    ceiling = np.arcsinh(10 * np.abs(values - value_centre).max() / scale) + 1
+    gain = _reciprocal(np.where(np.ptp(raw, axis=1) > 0, spread, 0))
+    return replace(scaling, centre=centre, gain=gain, output=np.array([value_centre, scale, ceiling]))
+
+
+def standard_slopes(
+    scaling: Scaling, points: Points, slopes: Float[np.ndarray, "n k"], columns: Int[np.ndarray, " k"]
+) -> Float[np.ndarray, "n k"]:
+    """Derivatives in the given columns of the points, as derivatives of the standardised value in its inputs."""
+    # The inputs have s before the columns of a point.
+    gain = scaling.gain[columns + 1] * scaling.output[1]
+    derivatives = slopes * _reciprocal(gain)
+    is_log = np.array(scaling.logs)[columns]
+    return np.where(is_log, derivatives * points[:, columns], derivatives)
+
+
+def _spectrum(scaling: Scaling, points: Points, gradients: _GradientPairs, x_columns: np.ndarray) -> _Spectrum:
+    """The active subspace (Constantine, 2015) in the standardised inputs.
+
+    Half of the points give the directions, and the other half their energy, from products across the two samples,
+    which are free of their noise.
+    """
+    first, second = (standard_slopes(scaling, points, sample, x_columns) for sample in gradients)
+    half = len(first) // 2
+    directions = np.linalg.svd((first + second)[:half], full_matrices=False).Vh[:_MOST_DIRECTIONS]
+    first, second = first[half:], second[half:]
+    energy = ((first @ directions.T) * (second @ directions.T)).sum(0)
+    total = max((first * second).sum(), 1e-300)
+    return _Spectrum(directions, energy / total)
+
+
+def _projection(spectrum: _Spectrum, most: int) -> Float[np.ndarray, "d rank"]:
+    """The leading directions, each the longer the more energy it has."""
+    directions, energy = spectrum
+    count, d = directions.shape
+    rank = min(most, count)
+    if spectrum.is_ridge:
+        needed = int(np.count_nonzero(np.cumsum(energy) < 1 - _NEGLIGIBLE_ENERGY)) + 3
+        rank = min(rank, 4 * math.ceil(needed / 4))
+    # Where few paths pay, the two samples may have nothing in common, and so prefer no direction.
+    relative_energy = energy[:rank] / energy.max() if energy.max() > 0 else np.ones(rank)
+    return directions[:rank].T * d**0.5 * np.maximum(relative_energy, 1e-6) ** 0.25
+
+
+def _prominent_extremes(
+    scaling: Scaling, points: Points, gradients: _GradientPairs, x_columns: np.ndarray
+) -> list[int]:
+    """The sides whose extreme coordinate moves u more than the others do, as in a best-of or a worst-of payoff."""
+    d = len(x_columns)
+    x = scaling.inputs(points.T, np)[TIME_INPUTS : TIME_INPUTS + d].T
+    energy = np.prod(gradients, axis=0) * points[:, x_columns].std(0) ** 2
+    sides = []
+    for side in (LARGEST, SMALLEST):
+        extreme = (side * x).argmax(1)
+        at_extreme = np.take_along_axis(energy, extreme[:, None], 1).sum()
+        if at_extreme > _PROMINENCE / d * energy.sum():
+            sides.append(side)
+    return sides
+
+
+def _banks(sides: list[int], features: int) -> tuple[Bank, ...]:
+    """Beside an extreme, the centre gets half as many features."""
+    at_centre = features if sides == [CENTRE] else features // 2
+    return tuple(Bank(side, at_centre if side == CENTRE else features) for side in sides)
+
+
+def _has_discontinuous_payoff(problem: Problem) -> bool:
     terminal = problem.program(problem.function(problem.terminal, "x"))
     return not all(map(terminal.is_continuous, terminal.uses))
 
 
-def _weights(layout: Layout, projection: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+def _first_weights(layout: Layout, projection: Float[np.ndarray, "d rank"], rng: np.random.Generator) -> Weights:
+    """Normal, with a variance of one over the fan-in, except where something better is known."""
     weights = {name: rng.normal(0, shape[-2] ** -0.5, shape) for name, shape in layout.shapes().items()}
-    weights["projection"], weights["last"] = projection, 0.1 * weights["last"]
+    weights["projection"] = projection
+    weights["last"] *= 0.1
     if layout.banks:
-        weights["codes"] = rng.normal(0, 0.1, weights["codes"].shape) * (np.arange(CODE + 2) >= 2)
-        # Ramps start at a spread of depths below the extreme, or across the region.
-        ramps = [
-            (np.full(n, 2.0 * side), np.linspace(0, 1.5, n))
-            if side
-            else ((-1.0) ** np.arange(n), np.linspace(-1, 1, n))
-            for side, n in layout.banks
-        ]
-        slopes, offsets = np.concatenate(ramps, axis=1)
-        weights["pooling"][:4] = slopes, 0 * slopes, offsets, 0 * offsets
-        weights["pooling"][4:] *= 0.5
+        # Each coordinate's own gain and shift start at zero.
+        is_code = np.arange(CODE_START + CODE) >= CODE_START
+        weights["codes"] = rng.normal(0, 0.1, weights["codes"].shape) * is_code
+        slopes, offsets = np.concatenate([_first_ramps(bank) for bank in layout.banks], axis=1)
+        # At first, neither depends on s.
+        weights["pooling"][:COMMON_ROWS] = slopes, 0 * slopes, offsets, 0 * offsets
+        weights["pooling"][COMMON_ROWS:] *= 0.5
     return {name: matrix.astype(np.float32) for name, matrix in weights.items()}
+
+
+def _first_ramps(bank: Bank) -> tuple[np.ndarray, np.ndarray]:
+    """Their slopes and offsets. Ramps start across the region, or at a range of depths below the extreme."""
+    if bank.side == CENTRE:
+        return (-1.0) ** np.arange(bank.features), np.linspace(-1, 1, bank.features)
+    return np.full(bank.features, 2.0 * bank.side), np.linspace(0, 1.5, bank.features)

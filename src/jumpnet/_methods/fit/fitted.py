@@ -4,28 +4,56 @@
 
 u is as rough as the payoff at the horizon and smooths like s = sqrt(T - t). So the kinks of the first layer, and
 the pooled features around the largest or smallest coordinate, have a width in proportion to s.
+
+Stored weights mean nothing without this forward pass, so it is part of the file format: changing an operation or a
+constant here changes the values of every saved network.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ..._core.arrays import STATIC, Document, is_traced, lax, namespace, pytree
+from ..._core.arrays import STATIC, Array, Document, Float, is_traced, lax, namespace, pytree
 from ..._core.errors import counted
 
-Weights = dict[str, Any]
+# An array of the namespace `xp`. For export, an ONNX graph stands in for that module, and its nodes for arrays.
+Tensor = np.ndarray | Array
+_Tensor = TypeVar("_Tensor", np.ndarray, Array)
+# With the names and shapes of `Layout.shapes`.
+Weights = dict[str, np.ndarray]
 
+# The layers after the first.
 HIDDEN = 3
+# The inputs start with s itself, then the standardised s and t.
+TIME_INPUTS = 3
 # The length of the learned code that lets pooled features treat each coordinate differently.
 CODE = 4
+# A coordinate's row of the weights "codes" has a gain and a shift before its code.
+CODE_START = 2
+# A feature's column of the weights "pooling" has a + b s for the slope and for the offset of its ramp, which all
+# coordinates have in common. Then come the weights that turn a coordinate's code into its own slope and offset.
+COMMON_ROWS = 4
+# The sides that a bank can pool around: the largest coordinate, the smallest, or the region's centre.
+LARGEST = 1
+SMALLEST = -1
+CENTRE = 0
 # Kinks keep this width at the horizon.
 _SHARPEST = 0.02
 
 
+class Bank(NamedTuple):
+    """A number of features that are pooled around one side."""
+
+    side: int
+    features: int
+
+
 @dataclass(frozen=True)
 class Layout:
-    """Each bank is (side, features): pooled around the largest coordinate (1), the smallest (-1) or the centre (0).
+    """A network's sizes: `rank` projections of x, `units` in each layer, and `banks` of pooled features.
 
     With `steps`, a quarter of the first layer are smoothed steps, for a payoff that jumps. A network that `is_wide`
     sees asinh of x and gives asinh of the standardised value, so that it can span many orders of magnitude.
@@ -35,16 +63,19 @@ class Layout:
     parameters: int
     rank: int
     units: int
-    banks: tuple[tuple[int, int], ...]
+    banks: tuple[Bank, ...]
     steps: bool
     is_wide: bool
 
     @property
     def pooled(self) -> int:
-        return sum(count for _, count in self.banks)
+        return sum(bank.features for bank in self.banks)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        features = 2 + self.parameters + self.rank + self.pooled + sum(side != 0 for side, _ in self.banks)
+        """The last row of a layer's matrix is its bias."""
+        extremes = [bank for bank in self.banks if bank.side != CENTRE]
+        # The two are the standardised s and t.
+        features = 2 + self.parameters + self.rank + self.pooled + len(extremes)
         shapes = {
             "projection": (self.dimension, self.rank),
             "first": (features + 1, self.units),
@@ -52,7 +83,8 @@ class Layout:
             "last": (self.units + 1, 1),
         }
         if self.banks:
-            shapes |= {"codes": (self.dimension, CODE + 2), "pooling": (2 * CODE + 4, self.pooled)}
+            shapes["codes"] = (self.dimension, CODE_START + CODE)
+            shapes["pooling"] = (COMMON_ROWS + 2 * CODE, self.pooled)
         return shapes
 
     @property
@@ -66,81 +98,150 @@ class Layout:
 class Scaling:
     """Inputs are (s, t, x, parameters), with logarithms of x where `logs` says so, less `centre`, times `gain`.
 
+    `span` is the time from the region's start to the horizon, and `logs` has an entry for each column of a point.
     `output` has the centre and the scale of the values, and for a wide network the most that it may give.
     It works in the precision of the points, so that x = 1e6 + 1 differs from 1e6 before single precision begins.
     """
 
-    horizon: Any
-    span: Any
-    centre: Any
-    gain: Any
-    output: Any
+    horizon: Float[np.ndarray | np.float64, ""]
+    span: Float[np.ndarray | np.float64, ""]
+    centre: Float[np.ndarray, " 1+columns"]
+    gain: Float[np.ndarray, " 1+columns"]
+    output: np.ndarray
     logs: tuple[bool, ...] = field(metadata=STATIC)
 
-    def raw(self, columns: Any, xp: Any) -> Any:
-        """From points as columns."""
-        s = xp.sqrt(xp.maximum(self.horizon - columns[:1], 0) / self.span + 1e-6)
+    def raw(self, columns: Float[_Tensor, "columns n"], xp: ModuleType) -> Float[_Tensor, "1+columns n"]:
+        """The inputs before they are standardised, from points as columns."""
+        time_left = xp.maximum(self.horizon - columns[:1], 0)
+        # The small term keeps the derivative finite at the horizon.
+        s = xp.sqrt(time_left / self.span + 1e-6)
         if any(self.logs):
-            mask = np.array(self.logs)[:, None]
-            columns = xp.where(mask, xp.log(xp.where(mask, columns, 1)), columns)
+            is_log = np.array(self.logs)[:, None]
+            positive = xp.where(is_log, columns, 1)
+            columns = xp.where(is_log, xp.log(positive), columns)
         return xp.concatenate([s, columns])
 
-    def inputs(self, columns: Any, xp: Any) -> Any:
+    def inputs(self, columns: Float[_Tensor, "columns n"], xp: ModuleType) -> Float[_Tensor, "2+columns n"]:
         """s itself, then the standardised inputs."""
         raw = self.raw(columns, xp)
-        return xp.concatenate([raw[:1], (raw - self.centre[:, None]) * self.gain[:, None]]).astype(np.float32)
+        s = raw[:1]
+        standardised = (raw - self.centre[:, None]) * self.gain[:, None]
+        return xp.concatenate([s, standardised]).astype(np.float32)
 
 
-def _stored(value: Any) -> Any:
+def _barrier(value: Tensor) -> Tensor:
     """Make XLA compute this once, in a loop of its own."""
     return lax.optimization_barrier(value) if is_traced(value) else value
 
 
-def _pooled(layout: Layout, weights: Weights, s: Any, x: Any, xp: Any) -> list[Any]:
-    codes, features, start = weights["codes"], [], 0
+def _soft_extreme(side: int, s: Float[Tensor, "1 n"], x: Float[Tensor, "d n"], xp: ModuleType) -> Float[Tensor, "1 n"]:
+    """log(mean of exp(k x_i)) / k, which tends to the largest or the smallest coordinate as |k| grows."""
+    sharpness = 3 * side / (s + _SHARPEST)
+    scores = _barrier(x * sharpness)
+    # It only keeps exp from overflowing, and cancels.
+    top = xp.max(scores, axis=0, keepdims=True)
+    if is_traced(top):
+        top = lax.stop_gradient(top)
+    mean = xp.mean(_barrier(xp.exp(scores - top)), axis=0, keepdims=True)
+    return (top + xp.log(mean)) / sharpness
+
+
+def _mean_ramps(
+    pooling: Float[Tensor, "rows features"],
+    codes: Tensor,
+    s: Float[Tensor, "1 n"],
+    y: Float[Tensor, "d n"],
+    xp: ModuleType,
+) -> Float[Tensor, "features n"]:
+    """The mean over the coordinates i of a + sqrt(a^2 + 1), where a = slope_i y_i + offset_i."""
+
+    def common(row: int) -> Float[Tensor, "features n"]:
+        return pooling[row][:, None] + pooling[row + 1][:, None] * s
+
+    def own(row: int) -> Float[Tensor, "features d 1"]:
+        return 3 * (codes[:, CODE_START:] @ pooling[row : row + CODE]).T[:, :, None]
+
+    slope = common(0)
+    offset = common(2)
+    own_slope = own(COMMON_ROWS)
+    own_offset = own(COMMON_ROWS + CODE)
+    a = (slope[:, None] + own_slope) * y + offset[:, None] + own_offset
+    return xp.mean(_barrier(a + xp.sqrt(a * a + 1)), axis=1)
+
+
+def _pooled(
+    layout: Layout, weights: Mapping[str, Tensor], s: Float[Tensor, "1 n"], x: Float[Tensor, "d n"], xp: ModuleType
+) -> list[Tensor]:
+    """Each bank's features. Those around an extreme coordinate follow that extreme itself."""
+    codes = weights["codes"]
+    # Each coordinate has a gain and a shift of its own.
     x = x + x * codes[:, :1] + codes[:, 1:2]
+    features = []
+    start = 0
     for side, count in layout.banks:
-        pooling, start = weights["pooling"][:, start : start + count], start + count
-        y = x
-        if side:
-            sharpness = 3 * side / (s + _SHARPEST)
-            scores = _stored(x * sharpness)
-            top = xp.max(scores, axis=0, keepdims=True)
-            top = lax.stop_gradient(top) if is_traced(top) else top
-            extreme = (top + xp.log(xp.mean(_stored(xp.exp(scores - top)), axis=0, keepdims=True))) / sharpness
-            y = _stored((x - extreme) / (s + _SHARPEST))
+        pooling = weights["pooling"][:, start : start + count]
+        start += count
+        if side == CENTRE:
+            mean = _mean_ramps(pooling, codes, s, x, xp)
+            features.append((mean - 1.5) * min(layout.dimension**0.5, 4))
+        else:
+            extreme = _soft_extreme(side, s, x, xp)
+            distances = _barrier((x - extreme) / (s + _SHARPEST))
             features.append(3 * (extreme - side))
-        slope, offset = (pooling[i][:, None] + pooling[i + 1][:, None] * s for i in (0, 2))
-        own_slope, own_offset = (3 * (codes[:, 2:] @ pooling[i : i + CODE]).T[:, :, None] for i in (4, 4 + CODE))
-        a = (slope[:, None] + own_slope) * y + offset[:, None] + own_offset
-        mean = xp.mean(_stored(a + xp.sqrt(a * a + 1)), axis=1)
-        features.append(2 * s * xp.log(0.1 + mean) if side else (mean - 1.5) * min(layout.dimension**0.5, 4))
+            mean = _mean_ramps(pooling, codes, s, distances, xp)
+            features.append(2 * s * xp.log(0.1 + mean))
     return features
 
 
-def forward(layout: Layout, weights: Weights, inputs: Any, xp: Any) -> Any:
-    """The standardised value, or its asinh, from `Scaling.inputs`. Points lie on the last axis."""
+def _features(
+    layout: Layout,
+    weights: Mapping[str, Tensor],
+    s: Float[Tensor, "1 n"],
+    inputs: Float[Tensor, "inputs n"],
+    xp: ModuleType,
+) -> Float[Tensor, "features n"]:
+    """What the first layer sees: time, projections of x, the parameters, and pooled features of x."""
+    d = layout.dimension
+    x = inputs[TIME_INPUTS : TIME_INPUTS + d]
+    if layout.is_wide:
+        x = xp.arcsinh(x)
+    features = [inputs[1:TIME_INPUTS], (weights["projection"] * d**-0.5).T @ x]
+    if layout.parameters:
+        features.append(inputs[TIME_INPUTS + d :])
+    if layout.banks:
+        features += _pooled(layout, weights, s, x, xp)
+    return xp.concatenate(features)
 
-    def affine(matrix: Any, values: Any) -> Any:
-        return matrix[:-1].T @ values + matrix[-1][:, None]
 
-    d, s = layout.dimension, inputs[:1]
-    x = xp.arcsinh(inputs[3 : 3 + d]) if layout.is_wide else inputs[3 : 3 + d]
-    features = [inputs[1:3], (weights["projection"] * d**-0.5).T @ x]
-    features += [inputs[3 + d :]] if layout.parameters else []
-    a = affine(
-        weights["first"], xp.concatenate(features + (_pooled(layout, weights, s, x, xp) if layout.banks else []))
-    )
-    share = (np.arange(layout.units, dtype=np.float32) / layout.units)[:, None]
-    width = xp.where(share < 0.5, s + _SHARPEST, np.float32(1))
+def _first_activation(
+    layout: Layout, s: Float[Tensor, "1 n"], a: Float[Tensor, "units n"], xp: ModuleType
+) -> Float[Tensor, "units n"]:
+    """A smoothed ReLU, (a + sqrt(a^2 + w^2) - w) / 2, or a smoothed step, a / sqrt(a^2 + w^2).
+
+    The width w follows s in the first half of the units, and is 1 in the rest.
+    """
+    position = (np.arange(layout.units, dtype=np.float32) / layout.units)[:, None]
+    width = xp.where(position < 0.5, s + _SHARPEST, np.float32(1))
     root = xp.sqrt(a * a + width * width)
-    values = (a + root - width) * 0.5
-    if layout.steps:
-        values = xp.where(share < 0.25, a / root, values)
+    ramps = (a + root - width) * 0.5
+    return xp.where(position < 0.25, a / root, ramps) if layout.steps else ramps
+
+
+def _affine(matrix: Tensor, values: Tensor) -> Tensor:
+    return matrix[:-1].T @ values + matrix[-1][:, None]
+
+
+def forward(
+    layout: Layout, weights: Mapping[str, Tensor], inputs: Float[Tensor, "inputs n"], xp: ModuleType
+) -> Float[Tensor, " n"]:
+    """The standardised value, or its asinh, from `Scaling.inputs`."""
+    s = inputs[:1]
+    a = _affine(weights["first"], _features(layout, weights, s, inputs, xp))
+    values = _first_activation(layout, s, a, xp)
     for layer in range(HIDDEN):
-        a = affine(weights["hidden"][layer], values)
+        a = _affine(weights["hidden"][layer], values)
         values = (a + xp.sqrt(a * a + 1) - 1) * 0.5
-    return affine(weights["last"], values)[0]
+    return _affine(weights["last"], values)[0]
 
 
 @pytree
@@ -159,23 +260,28 @@ class Fitted:
 
     @classmethod
     def unpack(cls, tree: Document) -> Self:
-        layout = Layout(**tree["layout"] | {"banks": tuple(map(tuple, tree["layout"]["banks"]))})
+        banks = tuple(Bank(*bank) for bank in tree["layout"]["banks"])
+        layout = Layout(**tree["layout"] | {"banks": banks})
         arrays = {name: np.asarray(value) for name, value in tree["scaling"].items() if name != "logs"}
-        if {name: weights.shape for name, weights in tree["weights"].items()} != layout.shapes():
+        scaling = Scaling(**arrays, logs=tuple(tree["scaling"]["logs"]))
+        shapes = {name: matrix.shape for name, matrix in tree["weights"].items()}
+        if shapes != layout.shapes():
             raise ValueError("the weights do not fit the layout")
-        return cls(tree["weights"], Scaling(**arrays, logs=tuple(tree["scaling"]["logs"])), layout)
+        return cls(tree["weights"], scaling, layout)
 
     def record(self, graph: Any, *inputs: Any) -> None:
         t, *others = inputs
         self.apply(graph.concatenate([t[:, None], *others], 1), graph)
 
-    def apply(self, points: Any, xp: Any = None) -> Any:
-        xp = xp or namespace(points, self.scaling.centre)
+    def apply(self, points: Float[_Tensor, "n columns"], xp: ModuleType | None = None) -> Float[_Tensor, " n"]:
+        if xp is None:
+            xp = namespace(points, self.scaling.centre)
         value = forward(self.layout, self.weights, self.scaling.inputs(points.T, xp), xp)
         if self.layout.is_wide:
             # While it learns, the network may overshoot by orders of magnitude, and the source would feed that back.
             ceiling = self.scaling.output[2]
-            value = xp.sinh(xp.maximum(-xp.maximum(-value, -ceiling), -ceiling))
+            capped = -xp.maximum(-value, -ceiling)
+            value = xp.sinh(xp.maximum(capped, -ceiling))
         return self.scaling.output[0] + self.scaling.output[1] * value.astype(points.dtype)
 
     @property
