@@ -1,19 +1,32 @@
 """A network with its region and its certificate: values, derivatives and summaries."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._certify.certificate import Certificate
-from .._core.arrays import is_traced, jax, jnp
+from .._core.arrays import Array, Document, Float, Int, Points, is_traced, jax, jnp
 from .._core.errors import InputError, ToleranceError
 from .._core.evaluation import Network, evaluate
 from .._problem.equation import Problem, ProblemFile
 from .._problem.inputs import as_points
 from .._problem.region import Domain
 
+if TYPE_CHECKING:
+    from .. import relu
+    from .._sampling.estimate import Estimate
+
+# By name, or in order on the last axis.
+Parameters = Mapping[str, ArrayLike] | ArrayLike
+
 _OUTSIDE = ("refuse", "extrapolate", "estimate")
+# The relative tolerance of Monte Carlo at points outside the region.
+_OUTSIDE_TOLERANCE = 1e-3
+# The entries of `run` that a summary leaves out.
+_DETAILS = ("history", "losses", "equation")
 
 
 class LazyProblem(Protocol):
@@ -33,7 +46,7 @@ class CertifiedNetwork:
     network: Network
     domain: Domain
     certificate: Certificate
-    run: dict[str, Any]
+    run: Document
     # None if the solution came from a file that does not hold its problem.
     _problem: Problem | LazyProblem | None
 
@@ -49,7 +62,7 @@ class CertifiedNetwork:
     @property
     def problem_file(self) -> ProblemFile | None:
         """The problem's file, if it came from one."""
-        return self._problem.file if self._problem else None
+        return None if self._problem is None else self._problem.file
 
     @property
     def has_problem(self) -> bool:
@@ -60,23 +73,31 @@ class CertifiedNetwork:
         """The number of nonzero weights."""
         return self.network.size
 
-    def __call__(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
-        return self._at(t, x, parameters, outside, 0)
+    def __call__(
+        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+    ) -> Any:
+        return self._at(t, x, parameters, outside, order=0)
 
-    def gradient(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+    def gradient(
+        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+    ) -> Any:
         """The derivatives in each coordinate and then in each parameter, on the last axis."""
-        return self._at(t, x, parameters, outside, 1)[..., 1:]
+        return self._at(t, x, parameters, outside, order=1)[..., 1:]
 
-    def time_derivative(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+    def time_derivative(
+        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+    ) -> Any:
         self._require_smooth("time derivative", outside)
         if self.domain.times[0] == self.domain.times[1]:
             raise InputError("the region is one time slice, so the network knows nothing of the time derivative")
-        return self._at(t, x, parameters, outside, 1)[..., 0][()]
+        return self._at(t, x, parameters, outside, order=1)[..., 0][()]
 
-    def hessian(self, t: Any, x: Any = None, parameters: Any = None, *, outside: str = "refuse") -> Any:
+    def hessian(
+        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+    ) -> Any:
         """The second derivatives in the coordinates and the parameters, on the last two axes."""
         self._require_smooth("second derivative", outside)
-        return self._at(t, x, parameters, outside, 2)[..., 1:, 1:]
+        return self._at(t, x, parameters, outside, order=2)[..., 1:, 1:]
 
     def _require_smooth(self, what: str, outside: str) -> None:
         if not self.network.is_smooth:
@@ -86,58 +107,88 @@ class CertifiedNetwork:
         if outside == "estimate":
             raise InputError(f'outside="estimate" gives values and gradients, but no {what}')
 
-    def _at(self, t: Any, x: Any, parameters: Any, outside: str, order: int) -> Any:
+    def _at(self, t: ArrayLike, x: ArrayLike | None, parameters: Parameters | None, outside: str, order: int) -> Any:
+        """A NumPy array, or a number for the value at one point, or a JAX array inside a transformation."""
         points, shape = as_points(self.domain, t, x, parameters)
         values = self.at_points(points, order, outside)
         return values.reshape(shape + values.shape[1:])[()]
 
-    def at_points(self, points: Any, order: int = 0, outside: str = "refuse", *, once: bool = False) -> Any:
-        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters). See `evaluate`."""
+    def at_points(self, points: Points, order: int = 0, outside: str = "refuse", *, once: bool = False) -> np.ndarray:
+        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters). See `evaluate`.
+
+        Traced points give a traced result.
+        """
         if outside not in _OUTSIDE:
             raise InputError(f"outside must be one of {', '.join(_OUTSIDE)}, not {outside!r}")
         if is_traced(points):
-            return self._traced(points, order, outside)
+            return self._masked(self._traced(points, order, outside), order)
         rows = np.flatnonzero(self.domain.outside(points))
-        for row in rows[~np.isfinite(points[rows]).all(1) | (outside == "refuse")][:1]:
-            hint = "; nothing is known there (see the option outside)" if np.isfinite(points[row]).all() else ""
-            raise InputError(f"row {row + 1} is outside the region: {self.domain.why_outside(points[row])}{hint}")
+        self._check_outside(points, rows, outside)
         values = self._masked(evaluate(self.network, points, order, once=once), order)
-        if outside == "estimate" and len(rows):
-            try:
-                result, failure = self._estimate(points[rows], bool(order)), None
-            except ToleranceError as error:
-                result, failure = error.result, error
-            except InputError as error:
-                raise InputError(f"among the rows outside the region, {error}") from None
-            values[rows] = np.column_stack([np.nan * rows, result.gradient]) if order else result.value
-            if failure:
-                raise ToleranceError(f"for the rows outside the region, {failure}", values)
+        if outside == "estimate" and len(rows) > 0:
+            self._estimate_rows(values, points, rows, gradient=order > 0)
         return values
 
-    def _estimate(self, points: np.ndarray, gradient: bool) -> Any:
-        """As accurate as the network was asked to be, or to 1e-3 of these values."""
-        from .._sampling.estimate_front import estimate
+    def _check_outside(self, points: Points, rows: Int[np.ndarray, " outside"], outside: str) -> None:
+        """`rows` lie outside the region. One that is not finite is refused, whatever the option says."""
+        is_finite = np.isfinite(points[rows]).all(1)
+        refused = rows if outside == "refuse" else rows[~is_finite]
+        if len(refused) > 0:
+            row = refused[0]
+            hint = "; nothing is known there (see the option outside)" if np.isfinite(points[row]).all() else ""
+            raise InputError(f"row {row + 1} is outside the region: {self.domain.why_outside(points[row])}{hint}")
 
-        allowed = min(self.certificate.tolerance.allows(self.certificate.norm), self.certificate.absolute_bound)
+    def _estimate_rows(
+        self, values: np.ndarray, points: Points, rows: Int[np.ndarray, " outside"], gradient: bool
+    ) -> None:
+        """Replace these rows of `values`, in place, by Monte Carlo estimates."""
+        failure = None
+        try:
+            result = self._estimate(points[rows], gradient)
+        except ToleranceError as error:
+            failure = error
+            result = error.result
+        except InputError as error:
+            raise InputError(f"among the rows outside the region, {error}") from None
+        if gradient:
+            # Monte Carlo gives no derivative in t.
+            values[rows, 0] = np.nan
+            values[rows, 1:] = result.gradient
+        else:
+            values[rows] = result.value
+        if failure:
+            raise ToleranceError(f"for the rows outside the region, {failure}", values)
+
+    def _estimate(self, points: Points, gradient: bool) -> "Estimate":
+        """As accurate as the network is and was asked to be, or else to a relative tolerance of these values."""
+        from .._sampling.estimate import estimate
+
+        certificate = self.certificate
+        allowed = min(certificate.tolerance.allows(certificate.norm), certificate.absolute_bound)
         abs_tol = allowed if 0 < allowed < np.inf else None
-        return estimate(self.problem, *self.domain.split(points), tol=1e-3, abs_tol=abs_tol, gradient=gradient)
+        inputs = self.domain.split(points)
+        return estimate(self.problem, *inputs, tol=_OUTSIDE_TOLERANCE, abs_tol=abs_tol, gradient=gradient)
 
-    def _masked(self, derivatives: Any, order: int) -> Any:
-        """Along a column in which the region has no width, the network has learnt nothing."""
-        known = np.where(np.ptp(self.domain.box, axis=0) > 0, 1, np.nan) if order else None
-        return derivatives if known is None else derivatives * (known if order == 1 else np.outer(known, known))
+    def _masked(self, derivatives: np.ndarray, order: int) -> np.ndarray:
+        """NaN along each column in which the region has no width, since there the network has learnt nothing."""
+        if order == 0:
+            return derivatives
+        known = np.where(np.ptp(self.domain.box, axis=0) > 0, 1, np.nan)
+        return derivatives * (known if order == 1 else np.outer(known, known))
 
     def _traced(self, points: Any, order: int, outside: str) -> Any:
+        """Traced points cannot be refused, so those outside the region's box give NaN."""
         if outside == "estimate":
             raise InputError('outside="estimate" cannot be used inside JAX transformations')
         low, high = self.domain.padded_box
 
-        def value(point: Any) -> Any:
+        def value(point: Float[Array, " columns"]) -> Float[Array, ""]:
             is_known = ((point >= low) & (point <= high)).all() | (outside == "extrapolate")
             return self.network.apply(point[None])[0] * jnp.where(is_known, 1, jnp.nan)
 
+        by_order = (value, jax.grad(value), jax.hessian(value))
         with jax.default_matmul_precision("highest"):
-            return self._masked(jax.vmap((value, jax.grad(value), jax.hessian(value))[order])(points), order)
+            return jax.vmap(by_order[order])(points)
 
     def certify(self, *, seed: int | None = None, budget: float = 600) -> Certificate:
         """A new certificate, from fresh randomness unless a seed is given."""
@@ -146,15 +197,23 @@ class CertifiedNetwork:
         network = measured(self.problem, self.network)
         return certify_measured(self.problem, network, self.certificate.tolerance, seed, budget, self.network)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Document:
         """The facts that `jumpnet info --json` prints."""
         domain = self.domain
-        run = {key: value for key, value in self.run.items() if key not in ("history", "losses", "equation")}
-        inputs = {"dimension": domain.dimension, "horizon": domain.horizon, "names": domain.names}
-        inputs |= {"parameters": domain.parameters, "region": domain.describe(), "network": self.network.describe()}
-        return self.certificate.as_dict() | run | {"size": self.size} | inputs
+        run = {key: value for key, value in self.run.items() if key not in _DETAILS}
+        return {
+            **self.certificate.as_dict(),
+            **run,
+            "size": self.size,
+            "dimension": domain.dimension,
+            "horizon": domain.horizon,
+            "names": domain.names,
+            "parameters": domain.parameters,
+            "region": domain.describe(),
+            "network": self.network.describe(),
+        }
 
-    def flatten(self) -> Any:
+    def flatten(self) -> "relu.Network":
         """A constructed network in the paper's plain form: a `jumpnet.relu.Network` of (t, x)."""
         if not hasattr(self.network, "flatten"):
             raise InputError('only a network from method="construct" is a plain ReLU network')
@@ -164,8 +223,9 @@ class CertifiedNetwork:
         lines = [
             f"network         {self.run['method']}, {self.size:,} weights: {self.network.describe()}",
             f"region          {self.domain.describe()}",
+            str(self.certificate),
         ]
-        return "\n".join([*lines, str(self.certificate)])
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         facts = f"method={self.run['method']!r}, dimension={self.domain.dimension}, size={self.size}"
