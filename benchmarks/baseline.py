@@ -12,13 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from .exact import Market
+from .exact import Market, desk
 
 BATCH, CHUNK = 4096, 10
-
-
-def desk(d):
-    return Market(np.linspace(0.15, 0.3, d), 0.3, 0.05, 0.05, (1.0, -0.1, 0.15), (0.3, -0.05, 0.1))
 
 
 PROBLEMS = {

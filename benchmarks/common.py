@@ -30,8 +30,13 @@ def problem_path(name):
 
 
 def command(*arguments):
-    """The whole command, start-up included, with its peak memory."""
-    started, line = time.perf_counter(), [sys.executable, "-m", "jumpnet", *map(str, arguments)]
+    return python("-m", "jumpnet", *arguments)
+
+
+def python(*arguments):
+    """A whole process, start-up included, with its peak memory."""
+    started = time.perf_counter()
+    line = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         out, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
     return Run(time.perf_counter() - started, usage.ru_maxrss / 2**20, os.waitstatus_to_exitcode(status), out)

@@ -9,9 +9,8 @@ import jumpnet as jn
 from jumpnet._sampling.importance import ImportanceSampler
 from jumpnet._sampling.region_sampler import RegionSampler
 
-from .baseline import desk
 from .common import header, problem_path, row
-from .exact import Market, Paper, manufactured
+from .exact import Market, Paper, desk, manufactured
 
 SEEDS = 200
 

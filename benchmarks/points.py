@@ -1,41 +1,11 @@
 """`estimate` against the Monte Carlo that a desk would write, at the same width of a 95% interval."""
 
 import numpy as np
-from scipy.special import ndtri
-from scipy.stats import poisson, qmc
 
 import jumpnet as jn
 
-from .baseline import desk
-from .common import SCRATCH, command, header, problem_path, region_points, row, timed, write_points
-
-MARKET, DISCOUNT = desk(10), np.exp(-0.05)
-
-
-def growth(common, own, shared_counts, shared, own_counts):
-    """exp of the log returns of best_of_10d, from normals and counts."""
-    variance = 0.7 * MARKET.vol**2 + own_counts * 0.1**2
-    log = MARKET.log_drift + np.sqrt(0.3) * MARKET.vol * common + np.sqrt(variance) * own - 0.05 * own_counts
-    return np.exp(log - 0.1 * shared_counts + 0.15 * np.sqrt(shared_counts) * shared)
-
-
-def plain(rng, count):
-    normals = rng.standard_normal((count, 12))
-    return growth(
-        normals[:, :1], normals[:, 2:], rng.poisson(1, (count, 1)), normals[:, 1:2], rng.poisson(0.3, (count, 10))
-    )
-
-
-def sobol(engine, count):
-    u = engine.random(count).clip(1e-12, 1 - 1e-12)
-    shared, own = (
-        np.searchsorted(poisson.cdf(np.arange(20), mean), part) for mean, part in ((1, u[:, 1:2]), (0.3, u[:, 13:]))
-    )
-    return growth(ndtri(u[:, :1]), ndtri(u[:, 3:13]), shared, ndtri(u[:, 2:3]), own)
-
-
-def payoffs(x, factors):
-    return DISCOUNT * np.maximum((x * factors).max(-1) - 130, 0)
+from .by_hand import MARKET, payoffs, plain, sobol_run
+from .common import SCRATCH, command, header, problem_path, python, region_points, row, timed, write_points
 
 
 def plain_seconds(tol):
@@ -45,16 +15,6 @@ def plain_seconds(tol):
     return seconds * (1.96 * values.std() / (tol * values.mean())) ** 2 / len(values)
 
 
-def sobol_run(tol):
-    engines, sums, count = [qmc.Sobol(23, rng=seed) for seed in range(32)], np.zeros(32), 0
-    while not count or 2.04 * (sums / count).std(ddof=1) / 32**0.5 > tol * sums.mean() / count:
-        more = count or 2**10
-        sums += [
-            sum(payoffs(100, sobol(e, min(more, 2**13))).sum() for _ in range(max(more >> 13, 1))) for e in engines
-        ]
-        count += more
-
-
 def reusing_seconds(x, tol):
     """Timed on a part of the points, for the paths that the noisiest point calls for."""
     rng = np.random.default_rng(0)
@@ -62,6 +22,21 @@ def reusing_seconds(x, tol):
     factors = plain(rng, int((1.96 * pilot.std(1).max() / (tol * np.sqrt((pilot.mean(1) ** 2).mean()))) ** 2))
     factors = np.asfortranarray(factors, np.float32)
     return timed(lambda: [payoffs(point, factors).mean() for point in x[:500].astype(np.float32)])[0] * len(x) / 500
+
+
+def whole_commands():
+    """The median of three, with start-up and compilation."""
+    script = "from benchmarks.by_hand import sobol_run; sobol_run(1e-4)"
+    ours = np.median(
+        [command("estimate", problem_path("best_of_10d"), "--at", "0,100", "--tol", 1e-4).seconds for _ in range(3)]
+    )
+    others = {
+        "NumPy with Sobol": np.median([python("-c", script).seconds for _ in range(3)]),
+        "plain NumPy": plain_seconds(1e-4),
+    }
+    header("One point to 1e-4", "jumpnet, s", "Its time, s", "Ratio")
+    for name, theirs in others.items():
+        row(name, ours, theirs, theirs / ours)
 
 
 def against_numpy():
@@ -129,4 +104,4 @@ def against_libraries():
         row(task, seconds, name, theirs := sample * (1.96 * error / (1e-3 * value)) ** 2, theirs / seconds)
 
 
-PARTS = {"against_numpy": against_numpy, "against_libraries": against_libraries}
+PARTS = {"whole_commands": whole_commands, "against_numpy": against_numpy, "against_libraries": against_libraries}

@@ -1,7 +1,7 @@
 """Closed forms, and small problems that have them."""
 
 import numpy as np
-from scipy.stats import norm, poisson
+from scipy.stats import norm, poisson, qmc
 
 import jumpnet as jn
 from jumpnet._io.problem_file import parse_problem
@@ -54,10 +54,16 @@ def call_problem(scale=100, payoff=jn.payoffs.call, **more):
     return jn.models.merton(payoff(scale), 1, vol=0.2, rate=0.05, intensity=1, jump_mean=-0.1, jump_std=0.15, **more)
 
 
-def true_error(solution, exact, count=20_000):
-    """The relative error on a uniform region against `exact(points)`, less three standard errors of this sample."""
-    points = np.random.default_rng(0).uniform(*solution.domain.box, (count, len(solution.domain.columns)))
+def true_error(solution, exact, count=2**16):
+    """The relative error on a uniform region against `exact(points)`, by a Sobol rule that is dense near the horizon.
+
+    Nothing is taken off for the rule's own error, which is far below the slack of any certificate.
+    """
+    low, high = solution.domain.box
+    shares = qmc.Sobol(len(low), rng=0).random(count)
+    v = 0.999 * shares[:, 0] + 0.001
+    shares[:, 0] = 1 - v**4
+    points = low + (high - low) * shares
+    weights = v**3 if high[0] > low[0] else np.ones(len(v))
     values = exact(points)
-    squares = (solution.at_points(points) - values) ** 2
-    residuals = squares - squares.mean() * values**2 / np.mean(values**2)
-    return np.sqrt(max(squares.mean() - 3 * residuals.std() / count**0.5, 0) / np.mean(values**2))
+    return np.sqrt(weights @ (solution.at_points(points) - values) ** 2 / (weights @ values**2))

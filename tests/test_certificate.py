@@ -5,9 +5,17 @@ from formulas import call_problem, merton, option, read
 from scipy import special
 
 import jumpnet as jn
+from jumpnet._certify import attempt
 from jumpnet._certify.confidence import SquaredError
+from jumpnet._certify.failure_budget import FailureBudget
+from jumpnet._certify.planner import Planner
+from jumpnet._certify.residuals import Candidate
+from jumpnet._certify.task import prepare
+from jumpnet._paths.simulator import Simulator
 from jumpnet._sampling.importance import ImportanceSampler
+from jumpnet._sampling.multilevel import BiasRule
 from jumpnet._sampling.region_sampler import RegionSampler
+from jumpnet._sampling.tolerance import Tolerance
 
 
 @pytest.mark.parametrize("width", [1, 0.01, 1e-4])
@@ -21,6 +29,30 @@ def test_the_bound_covers_an_error_that_is_packed_near_the_horizon(width, noise)
         squared = SquaredError(1 + error, labels, 4 * v**3)
         covered += min(squared.bound(0.05), squared.relative_bound(0.05)) >= truth
     assert covered >= 0.95 * 300
+
+
+def test_all_attempts_together_spend_no_more_than_five_percent():
+    budget = FailureBudget()
+    assert 0.0499 < sum(budget.spend() for _ in range(10_000)) < 0.05
+
+
+def test_an_attempt_is_a_function_of_its_arguments_and_holds_under_the_crudest_plan():
+    problem = call_problem()
+    task = prepare(Simulator(problem, np.float64), Tolerance(1e-2), np.random.default_rng(0))
+    candidate = Candidate(lambda p: merton(p[:, 1], 1 - p[:, 0] + 1e-14) + 0.05, None)
+    plan = Planner(task).plan(candidate)
+    first, again, surer = (
+        attempt.certify(candidate, plan, np.random.default_rng(1), alpha).certificate for alpha in (0.05, 0.05, 1e-4)
+    )
+    assert first == again
+    assert 0.05 <= first.absolute_bound < surer.absolute_bound
+
+
+@pytest.mark.parametrize("order", [0.5, 0.75, 1, 2, 3])
+def test_the_bias_rule_covers_all_further_changes(order):
+    before, last, *further = 2.0 ** (-order * np.arange(200))
+    assert sum(further) <= BiasRule(last, before).bound * (1 + 1e-12)
+    assert BiasRule(0, before).bound > 0
 
 
 def test_a_callable_with_a_known_error():

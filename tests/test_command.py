@@ -66,6 +66,7 @@ def test_estimate(command, files):
         ("estimate call.toml --points points.csv --out ./points.csv", "would overwrite the input"),
         ("estimate call.toml --at 0,100 --out u.json", "must end in .csv"),
         ("estimate call.toml --points points.csv --sheet Base", "is not an .xlsx workbook"),
+        ("solve call.toml --out points.csv", "a solution is no .csv file"),
         ("solve call.toml --tol 0", "positive"),
         ("solve call.toml --budget -1", "positive"),
         ("solve call.toml --set strike", "NAME=VALUE"),

@@ -39,7 +39,7 @@ def with_steps():
 def test_both_classes_are_right_and_are_plain_relu_networks(make, tmp_path):
     problem, exact = make()
     solution = jn.solve(problem, method="construct", tol=5e-2)
-    assert true_error(solution, exact, 4000) <= solution.certificate.relative_bound <= 5e-2
+    assert true_error(solution, exact, 2**12) <= solution.certificate.relative_bound <= 5e-2
     points = np.random.default_rng(0).uniform(*problem.domain.box, (40, 3))
     flat, expected = solution.flatten(), solution.at_points(points)
 
@@ -67,10 +67,10 @@ def test_geometric_coordinates():
     assert solution.gradient(0.2, 100)[0] == pytest.approx(0.64, abs=0.05)
 
 
-def test_a_compensator_from_spare_marks():
+def test_a_compensator_from_sampled_marks():
     jump = jn.Jump(2, jn.Uniform(0, 2), size=lambda t, x, z: jnp.maximum(z - x, 0), clock="own")
     solution = jn.solve(jn.Problem(2, 1, lambda x: x[0] + 2, jumps=[jump], region=BOX), method="construct", tol=0.1)
-    assert true_error(solution, lambda p: p[:, 1] + 2, 2000) <= solution.certificate.relative_bound
+    assert true_error(solution, lambda p: p[:, 1] + 2, 2**11) <= solution.certificate.relative_bound
 
 
 REGION = '[region]\nlaw = "uniform"\nlow = 80\nhigh = 120'

@@ -1,11 +1,14 @@
 """The manual's examples run."""
 
+import operator
 import re
 import runpy
 import shlex
 from pathlib import Path
 
 import pytest
+
+import jumpnet as jn
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +37,27 @@ def test_links(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower(), anchor
+
+
+def test_every_name_in_the_reference_exists():
+    python, members = (ROOT / "docs" / "reference.md").read_text().split("## Python")[1].split("### Solution")
+    solution = jn.load(ROOT / "tests" / "stored" / "v2-fitted.jumpnet")
+    for text, owner in ((python, jn), (members, solution)):
+        first_cells = " ".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))
+        names = set(re.findall(r"`([\w.]+)[^`]*`", first_cells)) - {"solution"}
+        assert len(names) > 10
+        for name in names - {"problem"}:
+            assert operator.attrgetter(name)(owner) is not None
+    assert {"Normal", "solve", "relu"} <= set(jn.__all__)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_source_file_that_is_named_exists(page):
+    files = [
+        str(path) for folder in ("src", "tests", "benchmarks", "examples") for path in (ROOT / folder).rglob("*.py")
+    ]
+    for name in re.findall(r"`([\w/]+\.py)`", page.read_text()):
+        assert any(file.endswith(f"/{name}") for file in files), name
 
 
 def test_the_calibration_finds_the_parameters():

@@ -375,14 +375,15 @@ def test_wrong_keys(read, keys, message):
         read("amount\n1.5\n4\n", keys)
 
 
-def rounded_correlation(size, seed):
-    loadings = np.random.default_rng(seed).normal(size=(size, size // 2))
-    return np.corrcoef(loadings).round(2)
+def correlation_of_rank(size, rank, seed):
+    return np.corrcoef(np.random.default_rng(seed).normal(size=(size, rank + 1)))
 
 
-@pytest.mark.parametrize("size", [8, 12, 40])
-def test_a_correlation_that_rounding_spoilt_is_mended_with_a_note(load, size):
-    rounded = rounded_correlation(size, 0)
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("size", "rank"), [(8, 3), (30, 10), (100, 30)])
+def test_a_correlation_that_rounding_spoilt_is_mended_with_a_note(load, size, rank, seed):
+    exact = correlation_of_rank(size, rank, seed)
+    rounded = exact.round(2)
     text = "\n".join(",".join(map(str, row)) for row in rounded)
     with pytest.warns(jn.InputWarning, match="process.correlation: .* nearest valid matrix"):
         mended = load(text, place="correlation", head=f"dimension = {size}").correlation
@@ -390,12 +391,11 @@ def test_a_correlation_that_rounding_spoilt_is_mended_with_a_note(load, size):
     assert np.linalg.eigvalsh(mended)[0] > -1e-12
     assert np.abs(mended - rounded).max() <= 0.005
     # The matrix before rounding is valid too, so the nearest one can be no further.
-    exact = np.corrcoef(np.random.default_rng(0).normal(size=(size, size // 2)))
     assert np.linalg.norm(mended - rounded) <= np.linalg.norm(exact - rounded)
 
 
 def test_laws_are_mended_too_and_a_matrix_that_is_far_from_valid_is_not():
-    law = jn.Normal(0, 1, rounded_correlation(8, 0))
+    law = jn.Normal(0, 1, correlation_of_rank(8, 3, 0).round(2))
     with pytest.warns(jn.InputWarning) as notes:
         jn.Problem(8, 1, 0, jumps=[jn.Jump(1, law, clock="shared")], region=jn.Region(law))
     assert [str(note.message).split(":")[0] for note in notes] == [

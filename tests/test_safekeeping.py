@@ -57,7 +57,7 @@ def test_only_a_solution_of_the_same_problem_that_is_as_good_takes_the_default_n
         new = replace(solution, certificate=replace(solution.certificate, **facts), _problem=problem)
         return save_solution(new, None, tmp_path / "call.jumpnet").stem
 
-    looser = {"tolerance": replace(solution.certificate.tolerance, relative=0.5), "absolute_bound": 1.0}
+    looser = {"tolerance": replace(solution.certificate.tolerance, relative=0.5), "relative_bound": 0.4}
     assert [name(met=False), name(), name(), name(met=False), name(**looser)] == ["call"] * 3 + ["call-2"] * 2
     assert name(jn.load_problem(saved(f"# Reviewed\n{CALL}", "call.toml"))) == "call"
     assert [name(jn.load_problem(path, {"strike": strike})) for strike in (90, 80, 90)] == [
@@ -93,6 +93,21 @@ def test_other_commands_check_their_out(command, saved, fitted, arguments, messa
     verb, *options = arguments.split()
     status, _, err = command(verb, fitted, *options)
     assert (status, message in err) == (2, True)
+
+
+def test_eval_may_not_write_over_a_table_of_its_solutions_problem(command, saved, solved):
+    saved("100\n", "strike.csv")
+    problem = jn.load_problem(saved(CALL.replace("strike = 100", 'strike = { file = "strike.csv" }'), "p.toml"))
+    replace(solved[1], _problem=problem).save("s.jumpnet")
+    status, _, err = command("eval", "s.jumpnet", "--points", saved("t,x1\n0,100\n"), "--out", "strike.csv")
+    assert (status, "would overwrite the input strike.csv" in err) == (2, True)
+
+
+def test_the_file_behind_standard_output_is_not_replaced(evaluation, saved):
+    log = saved("earlier lines\n", "log.txt")
+    with log.open("a") as appended:
+        assert subprocess.run([*evaluation, "--out", log], stdout=appended, stderr=subprocess.DEVNULL).returncode == 2
+    assert log.read_text() == "earlier lines\n"
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])

@@ -82,6 +82,7 @@ def test_an_estimate_is_the_same_on_more_devices(start):
     np.testing.assert_allclose(values(output(one)), values(output(three)), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -106,6 +107,7 @@ def test_sigterm_writes_the_best_network_so_far(start, tmp_path):
     assert summary["relative_bound"] > 0
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_process_stops_all_and_the_first_writes(pair, tmp_path):
     first, second = pair(
         "solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "1e-6", second=["--budget", "99"]
@@ -116,12 +118,14 @@ def test_sigterm_to_one_process_stops_all_and_the_first_writes(pair, tmp_path):
     assert (output(second, 3), (tmp_path / "p.jumpnet").exists()) == ("", True)
 
 
+@pytest.mark.slow
 def test_two_unequal_processes_give_what_one_gives(start, pair):
     first, second = pair(*ESTIMATE, cores=hasattr(os, "sched_setaffinity"))
     np.testing.assert_allclose(values(output(first)), values(output(start(*ESTIMATE))), rtol=1e-6)
     assert output(second) == ""
 
 
+@pytest.mark.slow
 def test_a_lost_worker_ends_the_run_and_the_checkpoint_survives(start, pair, tmp_path):
     solve = ["solve", "p.toml", "--checkpoint", "saved", "--json"]
     first, second = pair(*solve, "--tol", "1e-6")
@@ -138,6 +142,7 @@ def test_a_lost_worker_ends_the_run_and_the_checkpoint_survives(start, pair, tmp
     assert (summary["met"], summary["resumed"], summary["devices"], output(second)) == (True, True, 2, "")
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_a_kill_and_uses_every_device(start, tmp_path):
     solve = ["solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "3e-3"]
     wait_for(tmp_path / "saved" / "checkpoint.safetensors", process := start(*solve))

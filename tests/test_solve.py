@@ -39,6 +39,20 @@ def test_units_do_not_matter_and_other_numbers_do_not_compile_again(caplog):
         assert true_error(solution, lambda p, scale=scale: exact_call(p, scale)) <= solution.certificate.relative_bound
 
 
+@pytest.mark.slow
+def test_the_bound_holds_where_a_run_stops_at_its_first_success():
+    """The tolerance is about what the first round reaches, so that stopping favours lucky certificates."""
+    problem = jn.Problem(1, 1, lambda x: jnp.cos(3 * x[0]), region=jn.Region(jn.Uniform(0, 3)))
+    tolerance = jn.solve(problem, tol=0.5).certificate.relative_bound
+    misses = 0
+    for seed in range(1, 21):
+        solution = jn.solve(problem, tol=tolerance, seed=seed)
+        error = true_error(solution, lambda p: np.cos(3 * p[:, 1]) * np.exp(4.5 * (p[:, 0] - 1)))
+        misses += error > solution.certificate.relative_bound
+    # One is expected at 5%, with a standard error of one.
+    assert misses <= 3
+
+
 def test_a_seed_fixes_the_result():
     first, again, other = (jn.solve(call_problem(), seed=seed) for seed in (0, 0, 7))
     assert (first(0, 100), first.certificate) == (again(0, 100), again.certificate)
@@ -55,7 +69,7 @@ def test_one_time_slice():
 def test_a_digital_has_a_delta():
     solution = jn.solve(call_problem(payoff=jn.payoffs.digital), tol=2e-2)
     assert (
-        true_error(solution, lambda p: merton(p[:, 1], 1 - p[:, 0], digital=True), 200_000)
+        true_error(solution, lambda p: merton(p[:, 1], 1 - p[:, 0], digital=True))
         <= solution.certificate.relative_bound
     )
     assert solution.gradient(0.2, 100)[0] == pytest.approx(

@@ -11,17 +11,37 @@ from .._core.errors import InputError, InputWarning
 from .._io.disk import check_writable, naming, read_text
 
 if TYPE_CHECKING:
+    from .._problem.equation import ProblemFile
     from .._solve.solution import Solution
+
+# A solution may have any name but one that promises a format which the commands read or write.
+_OTHER_FORMATS = {".csv", ".tsv", ".xlsx", ".parquet", ".toml", ".json", ".html", ".onnx"}
 
 
 def inputs_of(problem: Path) -> list[Path]:
     """A problem file and its tables, also those that --set leaves unread."""
+    # A pipe can be read only once.
+    names = _table_names(read_text(problem)) if problem.is_file() else []
+    return [problem, *(problem.parent / name for name in names)]
+
+
+def tables_of(solution: "Solution", path: Path) -> list[Path]:
+    """Where the tables of a solution's problem may be: beside the solution, or in this folder."""
+    file = solution.problem_file
+    names = _table_names(file.text) if file and file.tables else []
+    return [folder / name for folder in (path.parent, Path()) for name in names]
+
+
+def _table_names(text: str) -> list[str]:
     from .._io.keys import validated
     from .._io.uses import table_uses
 
-    # A pipe can be read only once.
-    tables = table_uses(validated(read_text(problem))) if problem.is_file() else {}
-    return [problem, *(problem.parent / name for name in tables)]
+    return list(table_uses(validated(text)))
+
+
+def check_solution_name(out: Path) -> None:
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"cannot write {out}: a solution is no {out.suffix} file; end its name in .jumpnet")
 
 
 def check_out(out: Path | None, *inputs: Path | None) -> None:
@@ -82,24 +102,20 @@ def _supersedes(new: "Solution", path: Path) -> bool:
         return False
     if old.run["method"] != new.run["method"] or not _is_same_problem(old, new):
         return False
-    before, after = old.certificate, new.certificate
-    if before.met:
-        return after.met and (
-            after.tolerance == before.tolerance or after.absolute_bound <= before.tolerance.allows(before.norm)
-        )
-    return after.met or after.absolute_bound <= before.absolute_bound
+    before = old.certificate
+    after = new.certificate
+    if not before.met:
+        return after.met or after.absolute_bound <= before.absolute_bound
+    return after.met and before.tolerance.is_met(after.relative_bound, after.absolute_bound)
 
 
 def _is_same_problem(old: "Solution", new: "Solution") -> bool:
     """Only comments and layout may differ."""
+
+    def contents(file: "ProblemFile") -> object:
+        tables = {key: (table.shape, table.tobytes()) for key, table in file.tables.items()}
+        return tomllib.loads(file.text), file.overrides, tables
+
     if old.problem_file is None or new.problem_file is None:
         return False
-    before, after = (
-        (
-            tomllib.loads(source.text),
-            source.overrides,
-            {key: (t.shape, t.tobytes()) for key, t in source.tables.items()},
-        )
-        for source in (old.problem_file, new.problem_file)
-    )
-    return before == after
+    return contents(old.problem_file) == contents(new.problem_file)

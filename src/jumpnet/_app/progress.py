@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .._solve.loop import Progress
+    from .._solve.run import Progress
 
 # In a pipe, a stage that goes on is repeated this often.
 _REPEAT_SECONDS = 30

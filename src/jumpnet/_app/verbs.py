@@ -17,7 +17,7 @@ import jumpnet as jn
 from .._core import signals
 from .._core.errors import InputError, Interrupted, ToleranceError
 from .._io import bundled
-from .destinations import check_out, free_name, inputs_of, save_solution
+from .destinations import check_out, check_solution_name, free_name, inputs_of, save_solution, tables_of
 from .exits import STATUS_HELP, exit_missed
 from .options import (
     DEFAULT_METHOD,
@@ -126,6 +126,7 @@ def solve(
         with together():
             if is_first:
                 check_out(free_name(default) if out is None else out, *inputs_of(problem))
+                check_solution_name(out or default)
             equation = jn.load_problem(problem, _overrides(settings))
         # Naming it loads its module, whose time counts against the budget.
         run = jn.solve
@@ -176,8 +177,9 @@ def evaluate(
     from .._io.tables.point_table import read_points
     from .._io.tables.results import Results
 
-    check_out(out, solution, points)
     network = jn.load(solution)
+    if out:
+        check_out(out, solution, points, *tables_of(network, solution))
     table = read_points(points, network.domain.columns, sheet)
     derivatives = _derivative_names(network.domain) if gradient else []
     output = Results(table, ["u", *derivatives], out)

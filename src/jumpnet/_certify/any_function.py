@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from jax.tree_util import register_static
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, Float, Points, is_traced, namespace
+from .._core.arrays import Array, is_traced, namespace
 from .._core.budget import Budget, work_in
 from .._core.collectives import from_first, running, together
 from .._core.errors import InputError, Unresolved
@@ -25,6 +26,8 @@ from .task import DEFAULT_TOLERANCE, prepare
 
 # This much modelled time goes to a tight bound, and more only to meet a tolerance that the error itself meets.
 _SECONDS = 15
+
+_Array = TypeVar("_Array", np.ndarray, Array)
 
 
 def certify_candidate(
@@ -59,7 +62,7 @@ class _UsersFunction:
     function: Callable[..., ArrayLike]
     domain: Domain
 
-    def apply(self, points: Float[Array, "n columns"] | Points) -> Float[Array, " n"]:
+    def apply(self, points: _Array) -> _Array:
         arguments = self.domain.split(points)
         named = zip(("t", "x", "parameters"), arguments, strict=False)
         shapes = ", ".join(f"{name} {value.shape}" for name, value in named)

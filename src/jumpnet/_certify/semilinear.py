@@ -21,6 +21,7 @@ from .._core.evaluation import Function
 from .._paths.noise import seeds
 from .._paths.simulator import Simulator
 from .._paths.state import FORCED
+from .._paths.valuation import THINNING
 from .._sampling.importance import Values
 from .._sampling.multilevel import LEVELS_FOR_BIAS
 from .._sampling.pilot import Pilot, rms
@@ -72,7 +73,7 @@ class Semilinear:
 
     labels_go_stale: ClassVar[bool] = True
     keeps_points: ClassVar[bool] = False
-    network_calls: ClassVar[float] = 1 / 8
+    network_calls: ClassVar[float] = 1 / THINNING
 
     @staticmethod
     def first_u(double: Simulator, rng: np.random.Generator, candidate: Function | None) -> Function:

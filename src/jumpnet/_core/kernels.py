@@ -3,12 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar, overload
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .arrays import Array, jax
+from .arrays import jax
 
 _Result = TypeVar("_Result")
 _Options = dict[str, str | int | bool]
@@ -36,19 +36,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-class _Decorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[..., Array]) -> Callable[..., Array]: ...
-
-    @overload
-    def __call__(self, function: Callable[..., object]) -> Callable[..., Any]: ...
-
-
-def kernel(*static: str) -> _Decorator:
+def kernel(*static: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
     """`jax.jit` with the options above. The backend is chosen at the first call, not at import.
 
     A call with `draft=True` uses code that is several times faster to compile on a CPU, and far slower to run.
-    A result of one array keeps its type. The argument types are not kept: a kernel takes NumPy arrays for JAX's.
+    The kernel keeps the function's return type. Its argument types are not kept: it takes NumPy arrays for JAX's.
     """
 
     def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.errors import InputError, suggestion
-from .._problem.equation import Jump, Problem, ProblemFile, check_dimension, check_names, coordinate_names
+from .._problem.equation import Jump, Problem, ProblemFile, check_dimension
+from .._problem.identifiers import check_names, coordinate_names
 from .._problem.laws import LAWS, Law
 from .._problem.region import Region
 from .disk import read_text

@@ -115,7 +115,7 @@ def _pictures(solution: CertifiedNetwork) -> Iterator[str]:
         yield _picture("Error by time", caption, plots.error_by_time(solution))
     caption = "How far u moves when one input moves by its standard deviation in the region."
     yield _picture("Sensitivities", caption, plots.sensitivities(solution))
-    caption = "Each round ends with a reading of the error."
+    caption = "Each round ends with a measurement of the error."
     yield _picture("The course of the run", caption, plots.history(solution))
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import InputError, about
-from .._problem.equation import RESERVED
 from .._problem.expressions import Expression, stack
+from .._problem.identifiers import RESERVED
 from .keys import table_request
 from .tables.request import Request
 

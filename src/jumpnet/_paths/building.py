@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._core import limits
 from .._core.arrays import namespace
@@ -78,7 +78,7 @@ def _term(problem: Problem, place: int, index: int, knots: np.ndarray, dtype: DT
         clocks=clocks,
         mark_shape=shape,
         is_gaussian=is_gaussian,
-        needs_spare=jump.compensated and mean is None,
+        samples_compensator=jump.compensated and mean is None,
         # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
         window=poisson_window(2 * expected if rates.uses else expected),
     )
@@ -173,7 +173,7 @@ def build(problem: Problem, dtype: DTypeLike) -> Model:
             total = total - geometric / 2 * (variance.sum(1) if is_matrix else variance)
         return total - sum(compensator(**values) for _, compensator in built if compensator)
 
-    def scalar(value: object, arguments: str) -> Program:
+    def scalar(value: ArrayLike | Callable[..., object], arguments: str) -> Program:
         return problem.program(_broadcast(problem.function(value, *arguments), ()), dtype)
 
     has_source = callable(problem.source) or np.any(problem.source)

@@ -11,7 +11,7 @@ from .._core.arrays import Bool, Float, Int, Seeds
 from .._core.kernels import kernel, precision
 from .._core.variates import correlate, normals, uniform
 from .bridge import BrownianBridge
-from .jumps.counts import BLOCKS
+from .lockstep import BLOCKS
 from .noise import SOBOL_DIMENSIONS, Noise, Sobol, sobol
 from .traced_model import Model, Term, over_paths
 
@@ -63,7 +63,7 @@ def _draw_jumps(term: Term, noise: Noise, span: Array, cells: Array, slots: int)
     arrivals = jnp.cumsum(1e-30 - jnp.log(uniform(bits)), 0)
     before_horizon = arrivals / (over_paths(term.intensity, {}) * span)
     marks = lax.map(term.mark_stream(noise, {}, _JUMP_DRAWS), numbers).value
-    compensator_marks = lax.map(term.mark_stream(noise, {}, 0), cells).value if term.needs_spare else None
+    compensator_marks = lax.map(term.mark_stream(noise, {}, 0), cells).value if term.samples_compensator else None
     return Jumps((before_horizon < 1).sum(0), jnp.maximum(1 - before_horizon, 0), marks, compensator_marks)
 
 

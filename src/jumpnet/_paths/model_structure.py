@@ -65,7 +65,7 @@ class Structure:
     @property
     def needs_no_steps(self) -> bool:
         """Whether the displacement is a normal draw plus compound Poisson sums, with laws that do not depend on x."""
-        has_fixed_jumps = not any(term.needs_spare or "t" in term.size.uses for term in self.model.terms)
+        has_fixed_jumps = not any(term.samples_compensator or "t" in term.size.uses for term in self.model.terms)
         return has_fixed_jumps and not self.dynamics_use("x")
 
     @cached_property

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -126,13 +126,12 @@ class Simulator:
         """
         return self.scheme.cost(level, group, self.width, self.jumps) * (_COST_OF_SOURCE if self.model.source else 1)
 
-    def compile_ahead(self, solution: Any = None) -> None:
+    def compile_ahead(self) -> None:
         """Start compiling `run` for single points on a free lane, while the caller does something else."""
         shape = self._call_shape(group=1)
         no_starts = Starts(np.zeros((0, 1, len(self.problem.domain.columns))), np.zeros((0, 2)), until=0)
         no_blocks = Blocks(rows=0, first=0, each=1, level=0, antithetic=1)
-        u = solution or self._u
-        submit(lambda: self._kernels.run(no_starts, no_blocks, u, (), shape), self.dtype)
+        submit(lambda: self._kernels.run(no_starts, no_blocks, self._u, (), shape), self.dtype)
 
     def run(
         self,
@@ -144,10 +143,8 @@ class Simulator:
         level: int = 0,
         antithetic: int = 1,
         wrt: tuple[str, ...] = (),
-        solution: Any = None,
     ) -> Sums:
         """Paths `first` to `first + paths` of each replicate. The points of a group share t, parameters and noise."""
-        u = solution or self._u
         count, replicates, _ = seeds.shape
         group = points.shape[1]
         shape = self._call_shape(group)
@@ -162,7 +159,7 @@ class Simulator:
             rows = order[job.rows]
             starts = Starts(points[rows // replicates], row_seeds[rows], self.problem.horizon)
             blocks = Blocks(len(rows), first // self.block + job.first, job.blocks, level, antithetic)
-            return self._kernels.run(starts, blocks, u, wrt, shape, draft)
+            return self._kernels.run(starts, blocks, self._u, wrt, shape, draft)
 
         summary_shape = group, summary_columns(self.model, wrt)
         in_order = add_up(parts, summarise, summary_shape, self.budget, self.dtype)

@@ -9,6 +9,7 @@ leaves samples on it. Pieces are then halved until a polynomial fits all the sam
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -183,7 +184,7 @@ def _read(parts: list[_Watched], times: Array) -> tuple[Array, Array, Array]:
 class _Scan:
     """The search at one value of the parameters."""
 
-    def __init__(self, problem: Problem, coefficients: list[Coefficient], parameters: dict[str, float]) -> None:
+    def __init__(self, problem: Problem, coefficients: list[Coefficient], parameters: Mapping[str, float]) -> None:
         self.horizon = problem.horizon
         generic = {"x": np.full(problem.dimension, _GENERIC), "u": np.float64(_GENERIC), **parameters}
         self._parts = [

@@ -47,7 +47,7 @@ class Term:
     # A sum of sizes is the size of one suitably scaled normal mark.
     is_gaussian: bool = field(metadata=STATIC)
     # The compensator is sampled: it has no closed form, so each time step estimates it from a mark drawn for that.
-    needs_spare: bool = field(metadata=STATIC)
+    samples_compensator: bool = field(metadata=STATIC)
     # How many counts the Poisson table must span.
     window: int = field(metadata=STATIC)
     # Its marks are a far tail of the law, drawn with weights.
@@ -127,7 +127,7 @@ class Model:
 
     @property
     def terms_with_sampled_compensator(self) -> list[Term]:
-        return [term for term in self.terms if term.needs_spare]
+        return [term for term in self.terms if term.samples_compensator]
 
     @property
     def pieces(self) -> int:

@@ -19,7 +19,7 @@ from .timeline import inside, offsets
 from .traced_model import Model, over_paths
 
 # A source that calls a network costs far more than a path, so only one path in this many evaluates it.
-_THINNING = 8
+THINNING = 8
 
 # The columns of `summaries`.
 MEAN = 0
@@ -127,12 +127,12 @@ def path_values(
         position = position_of(model, state)
         if "u" not in program.uses:
             return weight * weighted(program, state, position, t=time)
-        few = noise.paths // _THINNING
+        few = noise.paths // THINNING
         state, position, time, weight = jax.tree.map(lambda array: array[..., :few], (state, position, time, weight))
         columns = [jnp.full_like(time, parameters[name]) for name in model.parameters]
         assert u is not None
         u_values = _u_at(u, jnp.vstack([time, position, *columns]).T)
-        return jnp.tile(weight * weighted(program, state, position, t=time, u=u_values), _THINNING)
+        return jnp.tile(weight * weighted(program, state, position, t=time, u=u_values), THINNING)
 
     def values(x: Array) -> Array:
         reached = scheme.differentiable(states, x) if has_gradient else states(x)

@@ -61,19 +61,23 @@ def without_rounding_fault(correlation: _Given, key: str) -> _Given | np.ndarray
     if move > _MOST_MOVE:
         return correlation
     cause = f"{key}: it has the negative eigenvalue {lowest:.2g}, as rounding can cause"
-    warnings.warn(
-        f"{cause}; the nearest valid matrix is used, which moves no entry by more than {move:.2g}",
-        InputWarning,
-        stacklevel=5,
-    )
+    cure = f"the nearest valid matrix is used, which moves no entry by more than {move:.2g}"
+    warnings.warn(f"{cause}; {cure}", InputWarning, stacklevel=1)
     return (nearest + nearest.T) / 2
 
 
 def _nearest_correlation(matrix: np.ndarray) -> np.ndarray:
+    """Where the very nearest moves some entry too far, the search goes on among those that do not."""
     from statsmodels.stats.correlation_tools import corr_clipped, corr_nearest
 
     size = len(matrix)
-    iterations = np.clip(_MOST_OPERATIONS / size**3, 5, 200)
+    iterations = int(np.clip(_MOST_OPERATIONS / size**3, 20, 200))
     # The library always runs to its limit of iterations, and warns of that. The clipping makes the result valid.
     with warnings.catch_warnings(action="ignore"):
-        return corr_clipped(corr_nearest(matrix, n_fact=iterations / size))
+        nearest = corr_clipped(corr_nearest(matrix, n_fact=iterations / size))
+    for _ in range(iterations):
+        if np.abs(nearest - matrix).max() <= _MOST_MOVE:
+            break
+        # Alternating projections reach a set only in the limit, so they aim inside it.
+        nearest = corr_clipped(nearest.clip(matrix - 0.98 * _MOST_MOVE, matrix + 0.98 * _MOST_MOVE))
+    return nearest

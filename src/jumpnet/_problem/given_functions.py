@@ -71,9 +71,8 @@ def _leading_arguments(signature: list[Parameter], positional: Sequence[str], na
         return is_positional and not is_users_own and entry.name not in named
 
     if any(entry.kind is Parameter.VAR_POSITIONAL for entry in signature):
-        own_names = [signature[0].name] * len(positional)
-    else:
-        own_names = [entry.name for entry in signature if is_filled_by_position(entry)]
+        return positional
+    own_names = [entry.name for entry in signature if is_filled_by_position(entry)]
     is_swapped = any(own in RESERVED and own != name for own, name in zip(own_names, positional, strict=False))
     # A function may leave out u, or everything but the parameters.
     allowed_counts = (len(positional), len(set(positional) - {"u"}), 0)

@@ -55,8 +55,9 @@ class Interpreter:
         self._built: dict[_Pending, Tracked] = {}
 
     def apply(self, step: Step, *inputs: Quantity | _Pending) -> Sequence[Quantity | _Pending]:
-        if not any(isinstance(value, Tracked | _Pending) for value in inputs):
-            return [np.asarray(result) for result in step.bind(*inputs)]
+        constants = [value for value in inputs if not isinstance(value, Tracked | _Pending)]
+        if len(constants) == len(inputs):
+            return [np.asarray(result) for result in step.bind(*constants)]
         name = step.name
         settings: dict[str, Any] = dict(step.settings)
         if not step.is_float or name in _DISCONTINUOUS:
@@ -76,7 +77,10 @@ class Interpreter:
             case [np.ndarray() as which, *cases] if name == "select_n":
                 return [_selected(which, cases)]
             case [low, value, high] if name == "clamp":
-                return [smaller(larger(low, value), high)]
+                is_constant = isinstance(low, np.ndarray) and isinstance(value, np.ndarray)
+                return [
+                    smaller(np.maximum(np.asarray(low), np.asarray(value)) if is_constant else larger(low, value), high)
+                ]
             case [Tracked() as value]:
                 return [self._unary(name, settings, value)]
             case [a, b]:
@@ -230,7 +234,7 @@ def _rearranged(step: Step, inputs: Sequence[Quantity]) -> list[Tracked]:
     for value in inputs:
         is_index = isinstance(value, np.ndarray) and value.dtype.kind != "f"
         if is_index:
-            numbered.append(value)
+            numbered.append(np.asarray(value))
             continue
         end = start + math.prod(value.shape)
         data.append(value)

@@ -112,7 +112,7 @@ class Assembler:
             accuracy_per_jump = self._state_accuracy / max(jumps.counts.mean(), 1)
             marks = jumps.marks[0, ..., : len(times)]
             functions: dict[str, Coefficient] = {size_name(index): term.size}
-            if term.needs_spare:
+            if term.samples_compensator:
                 functions[compensator_name(index)] = _compensator(self.model, term)
             for name, function in functions.items():
                 program = in_state(self.problem, function, term.mark_shape)
@@ -202,7 +202,7 @@ class Assembler:
 
 def _needs_steps(model: Model) -> bool:
     depends_on_x = any("x" in program.uses for program in (model.drift, *model.jump_programs))
-    return depends_on_x or any(term.needs_spare for term in model.terms)
+    return depends_on_x or any(term.samples_compensator for term in model.terms)
 
 
 def _sample_states(pilot: Pilot, region: RegionSampler, rng: np.random.Generator) -> _Samples:

@@ -83,7 +83,7 @@ def _parts(layout: Layout, rows: int) -> int:
     return parts
 
 
-@kernel("layout", "slopes")
+@kernel("layout", "differentiated")
 def train(
     weights: _Weights,
     moments: Moments,
@@ -91,15 +91,15 @@ def train(
     schedule: Float[Array, "steps 2"],
     balance: Float[Array, ""],
     layout: Layout,
-    slopes: tuple[int, ...],
+    differentiated: tuple[int, ...],
 ) -> tuple[_Weights, Moments, Float[Array, ""]]:
     """A step for each batch. It returns the mean squared misfit of the values too.
 
-    `schedule` holds each step's number and learning rate. `slopes` are the inputs with labels for their derivatives.
+    `schedule` holds each step's number and learning rate. `differentiated` is as for the loss.
     """
 
     def gradient(weights: _Weights, batch: Array) -> tuple[_Weights, Array]:
-        return jax.grad(_loss, has_aux=True)(weights, layout, batch, slopes, balance)
+        return jax.grad(_loss, has_aux=True)(weights, layout, batch, differentiated, balance)
 
     def step(state: _State, item: tuple[Array, Array]) -> tuple[_State, Array]:
         weights, moments = state

@@ -73,11 +73,11 @@ def design(
     points: Points,
     values: Float[np.ndarray, " labelled"],
     path_weights: Float[np.ndarray, " n"],
-    slopes: _GradientPairs | None,
+    gradients: _GradientPairs | None,
     tier: int,
     rng: np.random.Generator,
 ) -> Fitted:
-    """An untrained network. `values`, and the gradients `slopes` where they are known, are at the first points.
+    """An untrained network. `values`, and `gradients` where they are known, are at the first points.
 
     `path_weights` is below 1 for a point that a forced jump led to.
     """
@@ -95,19 +95,19 @@ def design(
     sides = [LARGEST, SMALLEST, CENTRE]
     if wide_scaling is not None:
         scaling = wide_scaling
-    elif slopes is not None and slopes.any():
-        known = points[: slopes.shape[1]]
+    elif gradients is not None and gradients.any():
+        known = points[: gradients.shape[1]]
         x_columns = np.arange(points.shape[1])[problem.domain.x_columns]
-        spectrum = _spectrum(scaling, known, slopes, x_columns)
+        spectrum = _spectrum(scaling, known, gradients, x_columns)
         if is_positive.any():
             # A function of few directions in x itself, such as a basket, is none in log x; and the reverse.
             linear = _scaling(problem, points, values, logs=np.zeros(d, bool))
-            linear_spectrum = _spectrum(linear, known, slopes, x_columns)
+            linear_spectrum = _spectrum(linear, known, gradients, x_columns)
             if linear_spectrum.remainder < min(0.5 * spectrum.remainder, 0.01):
                 scaling = linear
                 spectrum = linear_spectrum
         projection = _projection(spectrum, rank)
-        sides = [] if spectrum.is_ridge else [*_prominent_extremes(scaling, known, slopes, x_columns), CENTRE]
+        sides = [] if spectrum.is_ridge else [*_prominent_extremes(scaling, known, gradients, x_columns), CENTRE]
 
     layout = Layout(
         dimension=d,
@@ -184,13 +184,13 @@ def _wide_scaling(scaling: Scaling, points: Points, values: np.ndarray, weights:
     return replace(scaling, centre=centre, gain=gain, output=np.array([value_centre, scale, ceiling]))
 
 
-def standard_slopes(
-    scaling: Scaling, points: Points, slopes: Float[np.ndarray, "n k"], columns: Int[np.ndarray, " k"]
+def standardised_gradients(
+    scaling: Scaling, points: Points, gradients: Float[np.ndarray, "n k"], columns: Int[np.ndarray, " k"]
 ) -> Float[np.ndarray, "n k"]:
     """Derivatives in the given columns of the points, as derivatives of the standardised value in its inputs."""
     # The inputs have s before the columns of a point.
     gain = scaling.gain[columns + 1] * scaling.output[1]
-    derivatives = slopes * _reciprocal(gain)
+    derivatives = gradients * _reciprocal(gain)
     is_log = np.array(scaling.logs)[columns]
     return np.where(is_log, derivatives * points[:, columns], derivatives)
 
@@ -201,7 +201,7 @@ def _spectrum(scaling: Scaling, points: Points, gradients: _GradientPairs, x_col
     Half of the points give the directions, and the other half their energy, from products across the two samples,
     which are free of their noise.
     """
-    first, second = (standard_slopes(scaling, points, sample, x_columns) for sample in gradients)
+    first, second = (standardised_gradients(scaling, points, sample, x_columns) for sample in gradients)
     half = len(first) // 2
     directions = np.linalg.svd((first + second)[:half], full_matrices=False).Vh[:_MOST_DIRECTIONS]
     first, second = first[half:], second[half:]

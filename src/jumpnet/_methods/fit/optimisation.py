@@ -1,12 +1,13 @@
 """Training as a state and a step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ..._core.arrays import Document, Int
+from ..._core.arrays import Document, EitherArray, Int
 from . import soap
 from .descent import STEPS, Moments, train
 from .fitted import Fitted
@@ -65,7 +66,7 @@ def take_steps(
     progress = state.progress + stride * (np.arange(count) + 0.5) / count
     rates = _LEARNING_RATE * np.minimum((state.round_step + numbers) / _WARM_UP_STEPS, 1) * (1 - progress)
     schedules = np.stack([state.step + numbers, rates], 1).astype(np.float32).reshape(len(picks), STEPS, 2)
-    weights = state.network.weights
+    weights: Mapping[str, EitherArray] = state.network.weights
     moments = state.moments
     balance = np.float32(loss.balance)
     for pick, schedule in zip(picks, schedules, strict=True):

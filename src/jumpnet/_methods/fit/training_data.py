@@ -16,7 +16,7 @@ from ..._sampling.importance import ImportanceSampler
 from ..._sampling.labels import Hierarchy
 from ..._sampling.pathwise import input_columns, pathwise_inputs
 from ..._sampling.region_sampler import WeightedPoints
-from .design import design, standard_slopes
+from .design import design, standardised_gradients
 from .fitted import Fitted, Scaling
 
 Rows = Float[np.ndarray, "rows columns"]
@@ -135,7 +135,7 @@ class Labeller:
         gradients = _finite(sums.gradient.swapaxes(0, 1).reshape(2, _SURVEY, -1))
         # As in the loss, they count less near the horizon.
         damping = scaling.raw(points.T, np)[0][:, None] ** 0.5
-        first, second = (damping * standard_slopes(scaling, points, part, self.columns) for part in gradients)
+        first, second = (damping * standardised_gradients(scaling, points, part, self.columns) for part in gradients)
         products = (first - second) @ (first - second).T
         overlap = np.mean(products[~np.eye(_SURVEY, dtype=bool)] ** 2)
         if not overlap > 0:
@@ -163,7 +163,7 @@ class Labeller:
             weights = weights * path_weights
         sums = hierarchy.draw(simulator, rng, self._grouped(points), 1, paths, self.wrt)
         values = (sums.mean.ravel() - scaling.output[0]) / scaling.output[1]
-        derivatives = standard_slopes(scaling, points, sums.gradient.reshape(count, -1), self.columns)
+        derivatives = standardised_gradients(scaling, points, sums.gradient.reshape(count, -1), self.columns)
         # A path may land exactly where the derivative is singular; its row is left out.
         is_valid = np.isfinite(derivatives).all(1)
         derivatives[~is_valid] = 0

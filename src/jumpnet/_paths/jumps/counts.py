@@ -7,7 +7,6 @@ from jax import Array, lax
 from scipy import special
 
 from ..._core.variates import uniform
-from ..lockstep import BLOCKS as BLOCKS
 from ..lockstep import largest
 
 SMALLEST_WINDOW = 32

@@ -11,7 +11,7 @@ from .summed import DecayingJumps, SummedJumps
 def choose_sum(structure: Structure, term: Term) -> type[SummedJumps] | None:
     """The class that can add the term up at the end of an interval, if its jumps go unnoticed until then."""
     model = structure.model
-    if term.needs_spare or (term.intensity.uses | term.size.uses) & {"t", "x"}:
+    if term.samples_compensator or (term.intensity.uses | term.size.uses) & {"t", "x"}:
         return None
     moved = structure.is_nonzero(term.size, term)
     readers = [Part(model.diffusion), Part(model.discount)]

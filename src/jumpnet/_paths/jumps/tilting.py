@@ -52,7 +52,7 @@ class _FarMarks:
 
 def can_tilt(term: Term) -> bool:
     """Each clock's mark must be one number, and the compensator must not be sampled."""
-    return int(np.prod(term.mark_shape)) == term.clocks and not term.needs_spare
+    return int(np.prod(term.mark_shape)) == term.clocks and not term.samples_compensator
 
 
 def tilted(problem: Problem, model: Model, tilts: list[Tilt]) -> Model:
