@@ -8,7 +8,7 @@ import pytest
 
 import jumpnet as jn
 from jumpnet._core.arrays import pytree
-from jumpnet._paths.schemes import choice
+from jumpnet._paths.schemes import scheme_choice
 from jumpnet._paths.schemes.levy import Levy
 from jumpnet._paths.schemes.scheme import Scheme, SobolDraws
 from jumpnet._paths.simulator import Simulator
@@ -52,7 +52,7 @@ class StraightLine(Scheme):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(choice, "SCHEMES", (StraightLine, *choice.SCHEMES))
+    monkeypatch.setattr(scheme_choice, "SCHEMES", (StraightLine, *scheme_choice.SCHEMES))
 
 
 def problem(diffusion):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jumpnet import InputError
-from jumpnet._core.programs import trace
+from jumpnet._core.tracing import trace
 from jumpnet._problem.expressions import FUNCTIONS, Expression
 
 X = np.array([1.0, -2.0, 3.0])

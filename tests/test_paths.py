@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate
 
 import jumpnet as jn
-from jumpnet._core.programs import trace
+from jumpnet._core.tracing import trace
 from jumpnet._paths.jumps.clocks import MarkovClock
 from jumpnet._paths.jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks
 from jumpnet._paths.noise import seeds

@@ -8,7 +8,7 @@ import pytest
 import jumpnet as jn
 from jumpnet._core.dependence import Form, dependence
 from jumpnet._core.kernels import precision
-from jumpnet._core.programs import trace
+from jumpnet._core.tracing import trace
 from jumpnet._paths.building import build
 from jumpnet._paths.flows.exponential import ExponentialFlow
 from jumpnet._paths.flows.gaussian import GaussianFlow
@@ -17,7 +17,7 @@ from jumpnet._paths.jumps.hazard import HazardClock
 from jumpnet._paths.jumps.process import JumpProcess
 from jumpnet._paths.lockstep import BLOCKS
 from jumpnet._paths.noise import Noise, sobol
-from jumpnet._paths.schemes.choice import choose_scheme
+from jumpnet._paths.schemes.scheme_choice import choose_scheme
 from jumpnet._paths.state import UNFORCED, Interval, Setting, State
 
 MATRIX = np.array([[-2.0, 1.0], [0.0, -0.5]])

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ._methods import figures
-from ._methods.certified import CertifiedNetwork
+from ._methods.approximation import CertifiedNetwork
 
 _NETWORK = "#1f5fa8"
 _REFERENCE = "#d1641e"

@@ -4,7 +4,8 @@ For the root mean square over the region, the triangle inequality gives
 
     |candidate - u| <= sum over the terms of (|candidate - labels' mean| + step bias) + rounding + rare paths.
 
-The plan is fixed before anything is drawn here, so a poor plan can make the bound loose, but not wrong.
+The plan is fixed before anything is drawn here, so its points, paths and levels can make the bound loose, but not
+wrong. It is trusted for three things: the pilot's findings, the constants in a term's weights, and a `known_bias`.
 """
 
 import math
@@ -22,6 +23,8 @@ from .confidence import SquaredError
 from .residuals import Candidate, Residual, Sample
 from .step_bias import BIAS_POINTS, measure_step_bias
 
+# With fewer points, the skewness of squared errors is too much for Hall's bound.
+LEAST_POINTS = 4096
 # Where there are time steps, the bounds on their bias spend this share of alpha.
 _BIAS_SHARE = 0.2
 # Until the payoffs add up to this many of the largest, as many again may not have been seen.
@@ -41,6 +44,11 @@ class Plan:
     tolerance: Tolerance
     notes: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        assert self.points >= LEAST_POINTS
+        # The bias is bounded on the level that the labels reach.
+        assert not self.pilot.has_levels or all(term.hierarchy.top == term.resolution.top for term in self.terms)
+
 
 class Attempt(NamedTuple):
     """The certificate, and for each term what a later plan may learn from."""
@@ -56,7 +64,7 @@ def alpha_of_a_term(alpha: float, terms: int, has_levels: bool) -> float:
 
 
 def certify(candidate: Candidate, plan: Plan, rng: np.random.Generator, alpha: float) -> Attempt:
-    """A bound that is too small with probability `alpha` at most, if the candidate owes nothing to these draws."""
+    """Bounds that are each meant to fail with probability `alpha` at most. The candidate must predate these draws."""
     pilot = plan.pilot
     samples = [term.sample(plan.simulator, plan.points, rng) for term in plan.terms]
     errors = [sample.error_of(candidate) for sample in samples]

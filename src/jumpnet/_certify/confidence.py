@@ -6,9 +6,11 @@ from scipy import special
 from .._core.arrays import Float
 
 # Independent replicates in a label. Their variance is what lets its noise be subtracted.
-REPLICATES = 4
+LABEL_REPLICATES = 4
 # Hall's bound is asymptotic and these samples are very skewed, so it is taken at this share of the claimed rate.
 _NOMINAL = 0.5
+# Lower limits play a small part in a bound, and lie this many standard errors down. They get no share of alpha.
+_STANDARD_ERRORS = 2
 
 Samples = Float[np.ndarray, " n"]
 
@@ -72,14 +74,14 @@ class SquaredError:
 
     @property
     def least_norm(self) -> float:
-        """The norm, with two standard errors less in its square."""
-        return max(self.norm**2 - 2 * float(self.squares.std()) / len(self.squares) ** 0.5, 0) ** 0.5
+        """The norm, at the lower limit of its square."""
+        return max(self.norm**2 - _STANDARD_ERRORS * float(self.squares.std()) / len(self.squares) ** 0.5, 0) ** 0.5
 
     def bound(self, alpha: float) -> float:
         return self._mean + margin(self.errors, alpha)
 
     def lower_bound(self) -> float:
-        return max(self._mean - 2 * self._standard_error, 0)
+        return max(self._mean - _STANDARD_ERRORS * self._standard_error, 0)
 
     def relative_bound(self, alpha: float) -> float:
         """A bound on the squared error over the mean of u^2. The delta method allows for the noise in both."""

@@ -9,7 +9,7 @@ from .._core.kernels import power_of_two
 from .._paths.noise import seeds
 from .._sampling.region_sampler import RegionSampler
 from .attempt import Plan
-from .confidence import REPLICATES, SquaredError
+from .confidence import LABEL_REPLICATES, SquaredError
 from .residuals import Candidate
 
 # As a share of each coordinate's standard deviation in the region.
@@ -32,7 +32,9 @@ def gradient_error(
 
     def labels(ends: Points) -> np.ndarray:
         shared = np.random.default_rng(key)
-        sums = plan.terms[0].hierarchy.draw(plan.simulator, shared, ends[:, None], REPLICATES, power_of_two(paths))
+        sums = plan.terms[0].hierarchy.draw(
+            plan.simulator, shared, ends[:, None], LABEL_REPLICATES, power_of_two(paths)
+        )
         return sums.mean[..., 0]
 
     up = np.clip(points + step, *domain.box)

@@ -8,7 +8,7 @@ from .._sampling.labels import Hierarchy
 from .._sampling.multilevel import LEVELS_FOR_BIAS, correction, correction_cost
 from .._sampling.pilot import Pilot
 from .._sampling.region_sampler import Draw
-from .confidence import REPLICATES
+from .confidence import LABEL_REPLICATES
 from .failure_budget import ALPHA
 from .step_bias import BIAS_POINTS, Resolution, StepBias, measure_step_bias, sample_levels
 
@@ -18,6 +18,10 @@ _VARIANCE_POINTS = 128
 _PATHS_MEASURED = 3.6
 # Four times as many points narrow the noise's part of the bound by about the fourth root of 4.
 _NARROWING = 1.25
+# A bound is seldom less than this multiple of the bias that is beyond doubt.
+_LEAST_EXCESS = 1.3
+# Where that bias is above this share of the aim, more paths will not do, and a finer level is taken.
+_MOSTLY_BIAS = 0.4
 _LEAST_FRACTION = 1 / 256
 
 
@@ -34,7 +38,7 @@ class LevelChoice:
     def work(self) -> float:
         """The modelled cost of a bound on the bias."""
         top, paths = self.resolution
-        return BIAS_POINTS * REPLICATES * paths * _PATHS_MEASURED * self._pilot.simulator.cost(top)
+        return BIAS_POINTS * LABEL_REPLICATES * paths * _PATHS_MEASURED * self._pilot.simulator.cost(top)
 
     def aim(self, simulator: Simulator, draw: Draw, rng: np.random.Generator, bias: float, work: float) -> float:
         """Refine until the bound should be within `bias`, or would cost more than `work`. Returns that forecast."""
@@ -45,11 +49,11 @@ class LevelChoice:
                 simulator, draw, self.resolution, _TRIAL_POINTS, self._pilot.rounding, rng, ALPHA
             )
             self._trial = trial
-            forecast = max(trial.bound / _NARROWING, min(trial.least * 1.3, trial.bound))
+            forecast = max(trial.bound / _NARROWING, min(trial.least * _LEAST_EXCESS, trial.bound))
             if forecast <= bias or 2 * self.work > work:
                 break
             top, paths = self.resolution
-            if (trial.least > 0.4 * bias or trial.is_next_level_cheaper) and top < MAX_LEVEL:
+            if (trial.least > _MOSTLY_BIAS * bias or trial.is_next_level_cheaper) and top < MAX_LEVEL:
                 self.resolution = Resolution(top + 1, paths)
             else:
                 is_far = forecast > 2 * bias and 4 * self.work <= work

@@ -1,6 +1,6 @@
 """Planning a certificate from cheap validations: how many points, paths and levels it needs, and what it will say.
 
-All of this is for speed. No bound rests on it, since `attempt.certify` draws its own points and paths.
+Its numbers are tuned for speed. No bound rests on them, since `attempt.certify` draws its own points and paths.
 """
 
 import math
@@ -16,16 +16,15 @@ from .._sampling.importance import ImportanceSampler
 from .._sampling.labels import Hierarchy
 from .._sampling.region_sampler import Draw
 from . import attempt
+from .attempt import LEAST_POINTS
 from .certificate import Certificate
-from .confidence import REPLICATES, SquaredError, margin
+from .confidence import LABEL_REPLICATES, SquaredError, margin
 from .gradient_error import gradient_error
 from .level_choice import LevelChoice
 from .residuals import Candidate, Residual, Sample
 from .step_bias import Resolution
 from .task import Task
 
-# The guarantee does rest on this one: with fewer points, the skewness of squared errors is too much for Hall's bound.
-LEAST_POINTS = 4096
 _MOST_POINTS = 65536
 _VALIDATION_POINTS = 1024
 # The estimate of the gradient's error costs about this many points.
@@ -34,6 +33,20 @@ _GRADIENT_POINTS = 512
 _CAUTION = 1.3
 # A forecast within this share of the tolerance is safe enough to act on.
 SAFE = 0.95
+# A certificate may take the time left over this, which leaves a third of it for validations.
+_TIME_DIVISOR = 1.5
+# Sobol paths halve their noise with about 2 to this power times as many, and at most so many times more are added.
+_PATHS_POWER = 1.3
+_MOST_GROWTH = 16
+# Modelled seconds: for a validation's points, and the least and the most for a certificate's extra points.
+_VALIDATION_SECONDS = 0.1
+_LEAST_EXTRA_SECONDS = 0.2
+_MOST_EXTRA_SECONDS = 1
+# The most coordinates in all the points of a validation, and of a certificate.
+_VALIDATION_NUMBERS = 2**21
+_CERTIFICATE_NUMBERS = 2**23
+# Two figures within this factor count as close.
+_CLOSE = 1.2
 
 
 class Validation(NamedTuple):
@@ -114,7 +127,7 @@ class Planner:
     def _point_work(self, term: _Term) -> float:
         simulator = self._pilot.simulator
         path = term.levels.hierarchy.cost(simulator) + self._target.network_calls * self._network_cost
-        return REPLICATES * term.mean_paths(simulator.block) * path + self._network_cost
+        return LABEL_REPLICATES * term.mean_paths(simulator.block) * path + self._network_cost
 
     def _bias_work(self, term: _Term) -> float:
         is_needed = self._pilot.has_levels and term.levels.resolution not in term.known_biases
@@ -170,8 +183,7 @@ class Planner:
         simulator = self._adapt_to(candidate, rng)
         while True:
             errors = [self._error(term, candidate, simulator, rng) for term in self._terms]
-            # Validations take up to a third of the time.
-            work = min(most_work, clock.left() * self.speed / 1.5)
+            work = min(most_work, clock.left() * self.speed / _TIME_DIVISOR)
             allowed = 0 if tight else self.task.tolerance.allows(errors[0].norm)
             forecast = self._forecast(errors, simulator, rng, alpha, allowed, work)
             bias_work = sum(map(self._bias_work, self._terms))
@@ -186,8 +198,8 @@ class Planner:
             gain_for_work = (forecast.sampled_bound - forecast.error) / (self.work - bias_work)
             if not self._lower_bias(forecast, simulator, rng, gain_for_work, work):
                 noisiest = int(np.argmax(forecast.noises))
-                wanted = (forecast.noises[noisiest] / (2 * max(forecast.error, allowed / 2, 1e-300))) ** 1.3
-                self._terms[noisiest].paths *= power_of_two(max(2, min(wanted, room, 16)))
+                wanted = (forecast.noises[noisiest] / (2 * max(forecast.error, allowed / 2, 1e-300))) ** _PATHS_POWER
+                self._terms[noisiest].paths *= power_of_two(max(2, min(wanted, room, _MOST_GROWTH)))
 
     def _adapt_to(self, candidate: Candidate, rng: np.random.Generator) -> Simulator:
         self._network_cost = candidate.cost
@@ -206,7 +218,9 @@ class Planner:
     def _error(self, term: _Term, candidate: Candidate, simulator: Simulator, rng: np.random.Generator) -> SquaredError:
         if term.sample is not None and term.sampled_with == term.setting and not self._target.labels_go_stale:
             return term.sample.error_of(candidate)
-        affordable = min(work_in(0.1) / self._point_work(term), 2**21 / simulator.problem.dimension)
+        affordable = min(
+            work_in(_VALIDATION_SECONDS) / self._point_work(term), _VALIDATION_NUMBERS / simulator.problem.dimension
+        )
         count = int(np.clip(affordable, _VALIDATION_POINTS, LEAST_POINTS))
         timer = Clock(0)
         sample = term.residual.sample(simulator, count, rng)
@@ -233,12 +247,14 @@ class Planner:
         small_bias = max(allowed / 4, self._last_error / 5) / len(self._terms)
         biases = [term.levels.aim(simulator, term.draw, rng, small_bias, work / 2) for term in self._terms]
         # More points cure an error that is concentrated, and are taken when they are cheap.
-        cheap_work = max(work_in(0.2), min(work, work_in(8)) / 8)
-        affordable = min(cheap_work / sum(map(self._point_work, self._terms)), 2**23 / simulator.problem.dimension)
+        cheap_work = max(work_in(_LEAST_EXTRA_SECONDS), min(work / 8, work_in(_MOST_EXTRA_SECONDS)))
+        affordable = min(
+            cheap_work / sum(map(self._point_work, self._terms)), _CERTIFICATE_NUMBERS / simulator.problem.dimension
+        )
         self._points = int(np.clip(power_of_two(affordable), LEAST_POINTS, _MOST_POINTS))
         cautious = attempt.alpha_of_a_term(alpha, len(self._terms), self._pilot.has_levels) / 2
         squares = [error.estimate + _CAUTION * margin(error.errors, cautious, self._points) for error in errors]
-        paths = self._points * REPLICATES * self._terms[0].mean_paths(simulator.block)
+        paths = self._points * LABEL_REPLICATES * self._terms[0].mean_paths(simulator.block)
         return _Forecast(
             error=self._last_error,
             least_error=sum(math.sqrt(error.lower_bound()) for error in errors),
@@ -256,8 +272,8 @@ class Planner:
         # What rare paths hold falls only with more paths, however clear the error is.
         if forecast.missed > max(allowed, forecast.error) / 4 > self._pilot.missed.always:
             return False
-        surely_misses = forecast.least_error > 1.2 * allowed > 0
-        is_tight = forecast.least_error >= 0.6 * forecast.error and forecast.sampled_bound <= 1.2 * forecast.error
+        surely_misses = forecast.least_error > _CLOSE * allowed > 0
+        is_tight = forecast.least_error >= 0.6 * forecast.error and forecast.sampled_bound <= _CLOSE * forecast.error
         is_quiet = max(forecast.noises) <= max(0.5 * forecast.error, forecast.rounding)
         return surely_misses or is_tight or is_quiet
 

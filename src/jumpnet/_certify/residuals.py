@@ -12,7 +12,7 @@ from .._paths.simulator import Simulator
 from .._sampling.importance import Values
 from .._sampling.labels import Hierarchy
 from .._sampling.region_sampler import Draw
-from .confidence import REPLICATES, SquaredError
+from .confidence import LABEL_REPLICATES, SquaredError
 from .step_bias import Resolution
 
 # Errors gather near the horizon, in a layer that can be very thin. Half of the points lie in the last sixteenth.
@@ -68,14 +68,16 @@ class Residual:
             relative = np.nan_to_num(weights / weights.max(), nan=1)
         fractions = 2 ** np.ceil(np.log2(relative.clip(_LEAST_FRACTION, 1)))
         counts = np.maximum(fractions * self.paths, simulator.block).astype(int)
-        labels = np.empty((count, REPLICATES))
+        labels = np.empty((count, LABEL_REPLICATES))
         total = 0.0
         largest = 1e-300
         for paths in np.unique(counts).tolist():
             rows = counts == paths
-            sums = self.hierarchy.draw(simulator, rng, points[rows, None], REPLICATES, paths)
+            sums = self.hierarchy.draw(simulator, rng, points[rows, None], LABEL_REPLICATES, paths)
             labels[rows] = sums.mean[..., 0]
             scales = np.sqrt(relative[rows])[:, None, None]
             total += (scales * sums.magnitude).sum() * paths
             largest = max(largest, (scales * sums.largest).max())
-        return Sample(points, weights, labels, fractions, REPLICATES * int(counts.sum()), largest, total / largest)
+        return Sample(
+            points, weights, labels, fractions, LABEL_REPLICATES * int(counts.sum()), largest, total / largest
+        )

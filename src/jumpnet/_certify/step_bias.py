@@ -11,10 +11,10 @@ from .._paths.simulator import Simulator
 from .._sampling.labels import on_shared_noise
 from .._sampling.multilevel import LEVELS_FOR_BIAS, BiasRule, OnLevel, correction, diverges
 from .._sampling.region_sampler import Draw
-from .confidence import REPLICATES, SquaredError
+from .confidence import LABEL_REPLICATES, SquaredError
 from .failure_budget import ALPHA
 
-# The points behind a certificate's bound on the bias.
+# The points behind a bound on the bias. It is smoother over the region than a network's error, so fewer will do.
 BIAS_POINTS = 1024
 # The bias falls with the time left, so few points go near the horizon.
 _POWER = 1.5
@@ -41,7 +41,7 @@ def sample_levels(
 ) -> tuple[OnLevel, Float[np.ndarray, " n"]]:
     """Values of shape (points, replicates) on any level, from the same noise; and the points' weights."""
     points, weights = draw(rng, count, _POWER)
-    run = on_shared_noise(simulator, points[:, None], seeds(rng, count, REPLICATES), paths)
+    run = on_shared_noise(simulator, points[:, None], seeds(rng, count, LABEL_REPLICATES), paths)
     return lambda level, antithetic: run(level, antithetic)[..., 0, 0], weights
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Int
-from .programs import ELEMENTWISE, Program, Step
+from .primitives import ELEMENTWISE, Step
+from .programs import Program
 
 # A product of matrices with more terms than this is not followed entry by entry.
 _LARGEST_PRODUCT = 2**22

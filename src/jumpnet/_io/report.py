@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from .. import plots
 from .._certify.certificate import Certificate
-from .._methods.certified import CertifiedNetwork
+from .._methods.approximation import CertifiedNetwork
 from .._problem.equation import ProblemFile
 from . import bundled
 from .disk import check_suffix, check_writable, replacing

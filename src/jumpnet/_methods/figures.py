@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._certify.confidence import REPLICATES, SquaredError
+from .._certify.confidence import LABEL_REPLICATES, SquaredError
 from .._certify.failure_budget import ALPHA
 from .._certify.planner import Planner
 from .._certify.residuals import Candidate
@@ -18,7 +18,7 @@ from .._problem.laws import Discrete
 from .._sampling.estimate import Estimate, estimate_points
 from .._sampling.region_sampler import RegionSampler
 from .._sampling.tolerance import Tolerance
-from .certified import CertifiedNetwork
+from .approximation import CertifiedNetwork
 
 # Each picture may spend about this long on Monte Carlo.
 _SECONDS = 10
@@ -113,7 +113,7 @@ def error_by_time(solution: CertifiedNetwork) -> Bands:
     for start, end in itertools.pairwise(edges):
         points, weights = task.region.draw(rng, _POINTS_IN_BAND)
         points[:, 0] = rng.uniform(start, end, _POINTS_IN_BAND)
-        labels = term.hierarchy.draw(plan.simulator, rng, points[:, None], REPLICATES, term.paths).mean[..., 0]
+        labels = term.hierarchy.draw(plan.simulator, rng, points[:, None], LABEL_REPLICATES, term.paths).mean[..., 0]
         error = SquaredError(candidate.values(points), labels, weights)
         squares.append([error.lower_bound(), error.estimate, max(error.bound(ALPHA), error.estimate)])
     return Bands((edges[1:] + edges[:-1]) / 2, *np.sqrt(squares).T)

@@ -9,7 +9,7 @@ from .._core.errors import InputError, suggestion
 if TYPE_CHECKING:
     from .._core.arrays import Document
     from .._core.evaluation import Network
-    from .method import Method
+    from .interface import Method
 
 
 class Entry(NamedTuple):

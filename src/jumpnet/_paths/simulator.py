@@ -30,8 +30,8 @@ from .path_kernels import (
     unpacked_visits,
     visit_fields,
 )
-from .schemes.choice import choose_scheme
 from .schemes.scheme import Scheme
+from .schemes.scheme_choice import choose_scheme
 from .state import UNFORCED, Forcing, Probe
 from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, summary_columns
 from .visits import Visits

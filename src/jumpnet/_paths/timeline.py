@@ -22,7 +22,8 @@ from .._core import limits
 from .._core.arrays import Float, Int
 from .._core.errors import Unresolved
 from .._core.kernels import kernel, power_of_two, precision
-from .._core.programs import Program, Step
+from .._core.primitives import Step
+from .._core.programs import Program
 from .._problem.equation import Problem
 
 # A piece is smooth if a polynomial of this degree fits to this share of the coefficient's range in it.

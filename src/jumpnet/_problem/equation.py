@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from .._core import limits
 from .._core.arrays import Bool, Float, jax
 from .._core.errors import InputError, about, suggestion
-from .._core.programs import Program, trace
+from .._core.programs import Program
+from .._core.tracing import trace
 from .coefficient_checks import check_diffusion, check_intensity, check_noise_correlation, check_scalar, check_vector
 from .correlation import without_rounding_fault
 from .given_functions import Coefficient, keyword_function

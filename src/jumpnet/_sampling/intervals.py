@@ -4,7 +4,7 @@ A value is a sum of *terms*: the base level's mean, and the corrections of finer
 
     sqrt(sum of the terms' squared half-widths) + step bias + rounding.
 
-Nothing here decides where paths are spent; `refinement` does, and cannot make an interval too narrow.
+`refinement` decides where paths are spent, and stops at the first success, which `_QUANTILE` pays for.
 """
 
 import functools
@@ -28,9 +28,9 @@ _HEAVY_INDEX = 0.65
 _UNSEEN_IF_HEAVY = 200
 # Until this many of the largest payoff make up the sum, the largest is no guide to what lies beyond it.
 _SCARCE = 10
-# Shares of a half-width that limit a change between levels: about two standard errors, and for what is beyond doubt
-# enough to steer by, 1.4.
+# The limits on a change between levels lie this share of its half-width away, which is two standard errors.
 CHANGE_MARGIN = 0.75
+# A narrower margin is enough to decide whether to add a level.
 _STEERING_MARGIN = 0.5
 _NUMBERS_AT_ONCE = 2**14
 
@@ -62,7 +62,7 @@ class Quantity(Protocol):
 
 
 class Assessment(NamedTuple):
-    """`error` leaves out rounding, and `sure_bias` is the part of it that is step bias beyond doubt."""
+    """`sure_bias` is the part of the error that is step bias beyond doubt."""
 
     value: ByPoint
     error: ByPoint
@@ -187,7 +187,7 @@ class Tally:
     def assess(self, half_widths: ByTerm) -> Assessment:
         means = np.array([term.mean for term in self.terms])
         if not self.pilot.has_levels:
-            return Assessment(means[0], half_widths[0], np.zeros_like(half_widths[0]))
+            return Assessment(means[0], half_widths[0] + self.rounding, np.zeros_like(half_widths[0]))
         weights = self.weights()
         value, last, before = (weights * means).sum(1)
         noise, last_noise, before_noise = np.sqrt(((weights * half_widths) ** 2).sum(1))
@@ -196,4 +196,11 @@ class Tally:
         rule = BiasRule(last + CHANGE_MARGIN * last_noise, np.maximum(before - CHANGE_MARGIN * before_noise, 0))
         sure_bias = np.maximum(rule.factor * (last - _STEERING_MARGIN * last_noise), rule.floor)
         grows = diverges(last - last_noise, before + before_noise, self.rounding)
-        return Assessment(value, np.where(grows, np.inf, noise + rule.bound), np.where(grows, np.inf, sure_bias))
+        return Assessment(
+            value, np.where(grows, np.inf, noise + rule.bound + self.rounding), np.where(grows, np.inf, sure_bias)
+        )
+
+    def is_doubtful(self, error: ByPoint, allowed: np.ndarray) -> Bool[np.ndarray, "points quantities"]:
+        """Where a tail kept the error from being met, so that even this error cannot be trusted."""
+        misses_much = self.missed() > np.minimum(error / 2, allowed)
+        return (error > allowed) & (misses_much | self.is_heavy[:, None])

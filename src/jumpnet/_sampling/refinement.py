@@ -68,8 +68,7 @@ class Refinement:
         allowed = allowance(self.value)
         if np.isinf(self.error).any():
             return f"unresolved: finer time steps change the value more and more, and {reason}"
-        misses_much = self.tally.missed() > np.minimum(self.error / 2, allowed)
-        is_doubtful = (self.error > allowed) & (misses_much | self.tally.is_heavy[:, None])
+        is_doubtful = self.tally.is_doubtful(self.error, allowed)
         if is_doubtful.any():
             self.error = np.where(is_doubtful, np.inf, self.error)
             return f"unresolved: {TOO_HEAVY}"
@@ -99,16 +98,15 @@ class Refinement:
         course: list[_Milestone] = []
         while True:
             half_widths = self.tally.half_widths()
-            self.value, error, sure_bias = self.tally.assess(half_widths)
-            self.error = error + self.tally.rounding
+            self.value, self.error, sure_bias = self.tally.assess(half_widths)
             allowed = allowance(self.value)
             with np.errstate(divide="ignore", invalid="ignore"):
                 excess = np.where(self.error > allowed, self.error / allowed, 0)
             if not excess.any():
                 return None
-            if reason := self._why_hopeless(error, allowed):
+            if reason := self._why_hopeless(allowed):
                 return reason
-            worst = float(excess[np.isfinite(error)].max(initial=0)) or np.inf
+            worst = float(excess[np.isfinite(self.error)].max(initial=0)) or np.inf
             if course and self.pilot.has_levels:
                 # A new level widens the interval until it has its share of paths, which says nothing of the course.
                 worst = min(worst, course[-1].excess)
@@ -126,12 +124,12 @@ class Refinement:
             # Short rounds are mostly overhead or compilation, and would make every forecast too gloomy.
             self._seconds_per_work = (left - clock.left()) / max(self.work - before, _PATIENCE / 30)
 
-    def _why_hopeless(self, error: ByPoint, allowed: np.ndarray) -> str | None:
+    def _why_hopeless(self, allowed: np.ndarray) -> str | None:
         # While no path has paid, a relative tolerance allows nothing, but that may yet change.
         has_scale = self.value.any() or self.work > _PATIENCE
         if has_scale and (self.pilot.missed.always * self.tally.quantity.sensitivity > allowed).any():
             return "no number of paths would be enough"
-        if (np.isinf(error).any(1) & (self.pilot.level + self.tally.top >= MAX_LEVEL)).any():
+        if (np.isinf(self.error).any(1) & (self.pilot.level + self.tally.top >= MAX_LEVEL)).any():
             return "there is no finer level"
         return None
 

@@ -98,7 +98,7 @@ class Checkpoint:
 
     def _read(self) -> Saved:
         with stored.reading(self._path, _KIND) as tree:
-            if "identity" not in tree:
+            if "record" not in tree:
                 raise InputError(f"{self._path} is from an older jumpnet, and cannot be resumed; use another folder")
             if not self._is_own(tree["identity"]):
                 raise InputError(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .._certify.planner import Planner, Validation
 from .._core.budget import Clock
-from .._methods.method import Method
+from .._methods.interface import Method
 
 # The share of the budget that is kept for the last certificate.
 _RESERVE = 0.12

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .._core.errors import InputError
 from .._io import stored
-from .._methods.certified import CertifiedNetwork
+from .._methods.approximation import CertifiedNetwork
 from .._problem.equation import Problem
 from .._problem.signature import differences, signature
 

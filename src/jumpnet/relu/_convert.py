@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Float
 from .._core.errors import InputError
-from .._core.programs import Program, trace
+from .._core.programs import Program
+from .._core.tracing import trace
 from ._circuit import Circuit
 from ._formulas import Range
 from ._interpreter import Interpreter

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse, special
 
 from .._core.errors import InputError
-from .._core.programs import REARRANGING, SMOOTH, Step
+from .._core.primitives import REARRANGING, SMOOTH, Step
 from . import _formulas as formulas
 from ._circuit import summing
 from ._formulas import Range

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ..._core.arrays import Bool, Float
+from ..._core.arrays import Bool, Float, Int
 from ..._core.errors import InputError
 from .coordinates import folded, listed
 from .delimited import HEAD
@@ -21,34 +21,55 @@ Values = Float[np.ndarray, "rows columns"]
 
 def first_data_row(path: Path, grid: Grid, values: Values, request: Request, use: Use, names: Sequence[str]) -> int:
     """The row above it, if any, is the header. `values` are the cells' numbers, or NaN."""
+    stated = _stated_start(path, grid, request)
+    if stated is not None:
+        return stated
     head = grid.head()
+    is_word = is_label(pl.all()) | pl.all().str.to_lowercase().is_in(["", *folded(names)])
+    are_words = grid.cells[:HEAD].select(is_word).to_numpy() & np.isnan(values[:HEAD])
+    if are_words.all():
+        where = "" if len(head) < HEAD else f" in its first {HEAD} rows"
+        raise InputError(f"{path} holds no plain numbers{where}")
+    # The first row with a number in it, whole or broken.
+    top = int(np.argmin(are_words.all(1)))
+    if request.header is False:
+        return top
+    row = _row_of_words(grid, top, np.flatnonzero(~are_words[top]))
+    if row is not None:
+        _check_words(path, grid, row, values[top], request)
+        return row + 1
+    # A date above another is data, though its row lacks a number.
+    if top and any(are_times(pair) for pair in zip(head[top - 1], head[top], strict=True)):
+        raise _header_or_data(path, grid, top - 1)
+    # Below a title, header = true could mean either row.
+    if request.header and not top:
+        return 1
+    is_header = _is_header_of_numbers(head[top:], values[top:], are_words[top], use)
+    if is_header is None:
+        raise _header_or_data(path, grid, top)
+    return top + 1 if is_header else top
+
+
+def _stated_start(path: Path, grid: Grid, request: Request) -> int | None:
+    """The row below a header that the problem file gives by its line, or by the names of its columns."""
     if not isinstance(request.header, bool | None):
         if request.header not in grid.lines:
             raise InputError(f"{path} has nothing on line {request.header}, where its header is said to be")
         return int(np.searchsorted(grid.lines, request.header)) + 1
     named = set(folded([column for column in request.columns or () if isinstance(column, str)]))
-    for row, cells in enumerate(head):
-        if named and named <= set(folded(cells)):
-            return row + 1
-    is_word = is_label(pl.all()) | pl.all().str.to_lowercase().is_in(["", *folded(names)])
-    are_words = grid.cells[:HEAD].select(is_word).to_numpy() & np.isnan(values[:HEAD])
-    if are_words.all():
-        raise InputError(f"{path} holds no plain numbers{'' if len(head) < HEAD else f' in its first {HEAD} rows'}")
-    top = int(np.argmin(are_words.all(1)))
-    if request.header is False:
-        return top
-    # A header has a word above each number. A row of words below it is data with a gap.
-    covering = [row for row in range(top) if all(head[row][j] for j in np.flatnonzero(~are_words[top]))]
-    if covering and grid.lines[top] - grid.lines[covering[-1]] == top - covering[-1]:
-        _check_words(path, grid, covering[-1], values[top], request)
-        return covering[-1] + 1
-    # A date above another is data, though its row lacks a number.
-    if top and any(are_times(pair) for pair in zip(head[top - 1], head[top], strict=True)):
-        raise _header_or_data(path, grid, top - 1)
-    is_header = _is_header_of_numbers(head[top:], values[top:], are_words[top], use)
-    if is_header is None and (top or not request.header):
-        raise _header_or_data(path, grid, top)
-    return top + 1 if is_header or (request.header and not top) else top
+    if not named:
+        return None
+    return next((row + 1 for row, cells in enumerate(grid.head()) if named <= set(folded(cells))), None)
+
+
+def _row_of_words(grid: Grid, top: int, numbers: Int[np.ndarray, " columns"]) -> int | None:
+    """The last row with a word above each number, unless an empty line sets it apart as a title."""
+    head = grid.head()
+    rows = [row for row in range(top) if all(head[row][j] for j in numbers)]
+    if not rows:
+        return None
+    is_adjacent = grid.lines[top] - grid.lines[rows[-1]] == top - rows[-1]
+    return rows[-1] if is_adjacent else None
 
 
 def _check_words(path: Path, grid: Grid, row: int, first: Float[np.ndarray, " columns"], request: Request) -> None:

@@ -58,20 +58,28 @@ def read_layout(path: Path, request: Request, use: Use, names: Sequence[str]) ->
         # One cell above several columns is a title.
         header = [""] * cells.width
     filled = np.flatnonzero(is_filled | [bool(label) for label in header])
-    left, *others = range(filled[0], filled[-1] + 1)
+    used = range(filled[0], filled[-1] + 1)
+    left = used[0]
     has_number = np.isfinite(values[top:end]).any(0)
-    texts = [j for j in (left, *others) if not has_number[j] and _is_text(body[:, j], j == left, names)]
-    above = [header[j] for j in others]
-    if others and left not in texts:
-        has_rows = request.rows is not None and set(folded(request.rows)) <= set(folded(body[:, left].to_list()))
-        if has_rows or (all(above) and _is_corner(header[left], above)):
-            texts.insert(0, left)
-    elif others and header[left] and not above[-1] and all(above[:-1]):
+    texts = [j for j in used if not has_number[j] and _is_text(body[:, j], j == left, names)]
+    labels = header[left : used.stop]
+    if left not in texts and _holds_row_labels(body[:, left], labels, request):
+        texts.insert(0, left)
+    elif left in texts and len(labels) > 1 and all(labels[:-1]) and not labels[-1]:
         # R leaves out the cell above the row labels.
         header.insert(left, "")
-    data = [j for j in (left, *others) if j not in texts]
+    data = [j for j in used if j not in texts]
     total = cells[end:] if request.total else None
     return Layout(header, body, values[top:end], grid.lines[top:], grid.separator, data, texts, total)
+
+
+def _holds_row_labels(first_column: pl.Series, header: list[str], request: Request) -> bool:
+    """For a first column of numbers. The problem file or the header must show that they are labels."""
+    corner, *others = header
+    if not others:
+        return False
+    is_asked_for = request.rows is not None and set(folded(request.rows)) <= set(folded(first_column.to_list()))
+    return is_asked_for or (all(others) and _is_corner(corner, others))
 
 
 def _has_numbers(grid: Grid) -> bool:

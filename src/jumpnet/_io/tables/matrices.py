@@ -24,7 +24,8 @@ def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordina
     if use is Use.CORRELATION:
         table = _mirrored(table)
     down, across = _axes(path, table, request, use, coordinates)
-    if not 0 < (size := len(down.places) * len(across.places)) <= limits.ARRAY_SIZE:
+    size = len(down.places) * len(across.places)
+    if not 0 < size <= limits.ARRAY_SIZE:
         raise InputError(f"{path} must hold from 1 to {limits.ARRAY_SIZE:,} numbers, not {size:,}")
     if request.axis:
         return _knots(path, table, down if request.axis == "rows" else across)
@@ -33,24 +34,34 @@ def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordina
         cells = pl.DataFrame([in_years(column) for column in cells])
 
     def place(i: int, j: int) -> str:
-        row, column = down.places[i], across.places[j]
+        row = down.places[i]
+        column = across.places[j]
         is_all_text = not request.columns and np.isnan(table.values[:, column]).all()
         advice = " (columns = [...] can leave it out)" if is_all_text and len(across.places) > 1 else ""
         return f"{path}, row {row + 1} (line {table.lines[row]}), column {column + 1}{advice}"
 
     numbers, _ = to_numbers(cells, table.separator, place)
     if not across.is_settled:
-        if table.separator == "," and table.cells.width == cells.width == 2:
-            doubts.check_decimal_commas(path, cells, table.header)
-        if not _is_symmetric(numbers):
-            doubts.check_columns(path, numbers, across.names or [j + 1 for j in across.places], use)
-    if not down.is_settled and request.total is not False and not _has_true_total(table, across, numbers):
+        _check_columns(path, table, across, cells, numbers, use)
+    may_hold_totals = not down.is_settled and request.total is not False
+    if may_hold_totals and not _has_true_total(table, across, numbers):
+        is_last_left_out = bool(request.total)
         unread = sorted(set(range(table.cells.width)) - set(across.places))
-        doubts.check_total_labels(path, table.cells[:, unread], bool(request.total))
+        doubts.check_total_labels(path, table.cells[:, unread], is_last_left_out)
         # If one of d rows were a total, a coordinate would have no row.
-        if use is Use.OUTCOMES or (use is Use.OTHER and len(numbers) != len(coordinates.names)):
-            doubts.check_last_rows(path, numbers, cells.cast(pl.String), bool(request.total))
+        has_a_row_each = use is Use.CORRELATION or (use is Use.OTHER and len(numbers) == len(coordinates.names))
+        if not has_a_row_each:
+            doubts.check_last_rows(path, numbers, cells.cast(pl.String), is_last_left_out)
     return numbers
+
+
+def _check_columns(path: Path, table: Layout, across: Axis, cells: pl.DataFrame, numbers: np.ndarray, use: Use) -> None:
+    if table.separator == "," and table.cells.width == cells.width == 2:
+        doubts.check_decimal_commas(path, cells, table.header)
+    # A symmetric matrix has no column of another kind.
+    if not _is_symmetric(numbers):
+        names: Sequence[str | int] = across.names if across.names else [j + 1 for j in across.places]
+        doubts.check_columns(path, numbers, names, use)
 
 
 def _has_true_total(table: Layout, across: Axis, numbers: np.ndarray) -> bool:
@@ -72,7 +83,9 @@ def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Co
         down = down if any(down.labels) else down.labelled(across.names)
         across = across if any(across.labels) else across.labelled(down.names)
     are_alike = is_square and bool(down.names) and sorted(folded(down.names)) == sorted(folded(across.names))
-    across = across.chosen(path, request.columns or (request.rows if are_alike else None)).matched(coordinates)
+    # Where both axes have the same labels, a choice on one is a choice on both.
+    columns = request.rows if are_alike and not request.columns else request.columns
+    across = across.chosen(path, columns).matched(coordinates)
     down = down.chosen(path, across.names if are_alike else request.rows)
     if use is not Use.OUTCOMES:
         down = down.matched(coordinates)

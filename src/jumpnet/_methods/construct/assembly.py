@@ -103,7 +103,8 @@ class Assembler:
 
     def _add_dynamics(self, rng: np.random.Generator, samples: _Samples) -> None:
         """Add the data networks of the drift, the jump sizes and the compensators that have no closed form."""
-        y, times = samples.middle, samples.times
+        y = samples.middle
+        times = samples.times
         drift = in_state(self.problem, self.model.drift)
         self.data["drift"] = data_network("process.drift", drift, self._state_accuracy / self.span, y, t=times)
         frozen = freeze(self.model, seeds(rng), math.ceil(len(times) / BLOCK) * BLOCK, self.span, 0)

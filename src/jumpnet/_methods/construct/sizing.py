@@ -90,7 +90,9 @@ class Builder:
         # The least that it could weigh may settle the matter before anything is built.
         self._check_weights(_LEAST_WEIGHTS_IN_A_PATH * size.paths)
         task = self._planner.task
-        assembler = self._assembler = self._assembler or Assembler(task.pilot, task.region, size.accuracy, self._rng)
+        if self._assembler is None:
+            self._assembler = Assembler(task.pilot, task.region, size.accuracy, self._rng)
+        assembler = self._assembler
         self._check_weights(size.paths * self._weights_in_a_path(assembler))
         if self.network is None:
             # The budget must leave time to measure the network, so a short one starts from fewer paths.

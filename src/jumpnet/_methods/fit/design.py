@@ -204,7 +204,8 @@ def _spectrum(scaling: Scaling, points: Points, gradients: _GradientPairs, x_col
     first, second = (standardised_gradients(scaling, points, sample, x_columns) for sample in gradients)
     half = len(first) // 2
     directions = np.linalg.svd((first + second)[:half], full_matrices=False).Vh[:_MOST_DIRECTIONS]
-    first, second = first[half:], second[half:]
+    first = first[half:]
+    second = second[half:]
     energy = ((first @ directions.T) * (second @ directions.T)).sum(0)
     total = max((first * second).sum(), 1e-300)
     return _Spectrum(directions, energy / total)

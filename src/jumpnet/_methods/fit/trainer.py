@@ -1,7 +1,7 @@
 """Training in rounds. Each round has fresh labels and a full decay of the rate, and is several times the last.
 
 One lane takes optimiser steps on the labels made so far while every other lane makes more. A round is planned
-from a model of its cost, so a seed fixes the result; the clock only ever shortens a round that would overrun.
+from a model of its cost, so a seed fixes the result, unless the budget is too short for the plan.
 """
 
 import functools
@@ -40,7 +40,7 @@ _TIGHT = 2e-4
 # Gradient labels of time-stepped paths are dear, and are given up if they deserve less weight than this.
 _LEAST_GRADIENT_WEIGHT = 0.05
 # Until this progress, a new network has not learnt what the earlier one knew, and is no guide for the source.
-_APPRENTICESHIP = 0.15
+_CAUGHT_UP = 0.15
 # Standardised labels beyond these have diverged.
 _LARGEST_LABEL = 1e7
 _LARGEST_WIDE_LABEL = 1e20
@@ -90,7 +90,8 @@ class Trainer:
         unfinished = self._round if self.is_busy else None
         steps = unfinished.steps if unfinished else self._steps(growth, clock)
         earlier = self.network
-        state = self._state = self._state if self._state and unfinished else self._starting_state(steps)
+        state = self._state if self._state and unfinished else self._starting_state(steps)
+        self._state = state
         simulator = self._task.target.simulator(earlier)
         error = self._task.tolerance.allows(self._task.pilot.norm)
         if validation and self._round:
@@ -102,7 +103,8 @@ class Trainer:
             self._labeller.wrt = ()
         self._labeller.favour_tails(self._rng, state.network)
         is_timed = growth is None and validation is not None
-        plan = self._round = unfinished or self._new_round(steps, state.network, hierarchy, is_timed)
+        plan = unfinished if unfinished else self._new_round(steps, state.network, hierarchy, is_timed)
+        self._round = plan
         try:
             yield from self._run(state, plan, hierarchy, earlier, gradient_weight, clock)
         except NotFiniteError:
@@ -182,7 +184,7 @@ class Trainer:
             stride = _stride(plan, state.progress, chunks, durations, left)
             picks = self._rng.integers(0, len(buffer.filled), (-(-plan.calls // chunks), STEPS, BATCH))
             job = submit_steps(functools.partial(take_steps, state, buffer.rows, picks, stride, loss))
-            guide = earlier if is_new and earlier and state.progress < _APPRENTICESHIP else state.network
+            guide = earlier if is_new and earlier and state.progress < _CAUGHT_UP else state.network
             count = rows_in_chunk if state.progress < self._pacing.done else 0
             sizes = [min(height, count - first) for first in range(0, count, height)]
             fresh = [self._labels(size, plan, hierarchy, network, guide) for size in sizes]

@@ -15,7 +15,7 @@ from jax import Array
 from ..._core.arrays import STATIC, pytree
 from ..._core.variates import uniform
 from ..._problem.equation import Problem
-from ..._problem.laws import Tails
+from ..._problem.laws import FarQuantiles
 from ..traced_model import Model, Term
 from .counts import SMALLEST_WINDOW
 
@@ -37,7 +37,7 @@ class _FarMarks:
     Each has the weight `depth` exp(-`depth` U), which is the true density over the one that is drawn from.
     """
 
-    tails: Tails
+    tails: FarQuantiles
     chance: float
     depth: float
     side: int = field(metadata=STATIC)

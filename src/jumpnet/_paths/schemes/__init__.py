@@ -1,1 +1,1 @@
-"""Ways to advance paths over an interval. `choice` picks the one that suits a model."""
+"""Ways to advance paths over an interval. `scheme_choice` picks the one that suits a model."""

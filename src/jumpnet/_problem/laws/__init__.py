@@ -6,7 +6,7 @@ from .continuous import Uniform as Uniform
 from .discrete import Constant as Constant
 from .discrete import Discrete as Discrete
 from .law import LAWS as LAWS
+from .law import FarQuantiles as FarQuantiles
 from .law import Law as Law
-from .law import Tails as Tails
 from .normal import LogNormal as LogNormal
 from .normal import Normal as Normal

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.arrays import Array, Bool, Float, Int, jax, jnp, namespace, pytree
 from ..._core.errors import InputError, counted
-from .law import Law, Tails, register, require
+from .law import FarQuantiles, Law, register, require
 
 # A point counts as an outcome within this fraction of the largest one, which allows for single precision.
 _OUTCOME_TOLERANCE = 1e-6
@@ -103,7 +103,7 @@ class Discrete(Law):
         rows = jnp.searchsorted(edges, bits, side="right", method="scan_unrolled") if len(edges) else 0 * bits
         return jnp.asarray(self.values)[rows, np.arange(width)[:, None]]
 
-    def tails(self) -> Tails:
+    def tails(self) -> FarQuantiles:
         xp = namespace(self.values, self.weights)
         order = xp.argsort(self.values.T, axis=1)
         probabilities = xp.asarray(self.weights.probabilities)[order]

@@ -32,7 +32,7 @@ def require(holds: ArrayLike, name: str, values: ArrayLike, wanted: str) -> None
         raise InputError(f"{name}: must be {wanted}, not {np.ravel(values)[first_failure]:g}")
 
 
-class Tails(Protocol):
+class FarQuantiles(Protocol):
     def far_quantile(self, chance: Array, side: int) -> Array:
         """The value that each component passes, upward for side 1 and downward for -1, with this probability.
 
@@ -130,12 +130,12 @@ class Law:
         """The inverse of each component's distribution function, at `uniform(bits)`."""
         raise NotImplementedError
 
-    def tails(self) -> "Tails":
+    def tails(self) -> "FarQuantiles":
         """The far quantiles of a prepared law."""
         return self
 
     def far_quantile(self, chance: Array, side: int) -> Array:
-        """As in `Tails`. A law that overrides `tails` does without it."""
+        """As in `FarQuantiles`. A law that overrides `tails` does without it."""
         raise NotImplementedError
 
     def moments(self) -> tuple[Array, Array]:
