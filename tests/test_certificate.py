@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from jumpnet._certify.failure_budget import FailureBudget
 from jumpnet._certify.planner import Planner
 from jumpnet._certify.residuals import Candidate
 from jumpnet._certify.task import prepare
+from jumpnet._core.budget import Clock
 from jumpnet._paths.simulator import Simulator
 from jumpnet._sampling.importance import ImportanceSampler
 from jumpnet._sampling.multilevel import BiasRule
@@ -135,6 +139,24 @@ def test_a_semilinear_residual_is_not_taken_for_the_error():
     certificate = jn.certify(problem, lambda t, x: 1.01 * jnp.exp(2 * (1 - t)), seed=0, tol=0.1)
     assert 0.01 * np.e**2 <= certificate.absolute_bound <= 0.015 * np.e**2
     assert "conditional on |df/du| <= 2" in certificate.notes[0]
+
+
+def test_what_labels_cannot_see_grows_through_a_semilinear_source():
+    """An error of 0.01 in every label would be one of 0.01 e^2 at t = 0."""
+    problem = jn.Problem(1, 1, 1.0, source=lambda t, x, u: 2 * u, region=jn.Region(jn.Constant(0), (0, 0)))
+    exact = jax.tree_util.register_static(type("Exact", (), {"apply": lambda _, p: jnp.exp(2 * (1 - p[:, 0]))}))()
+    candidate = Candidate(lambda p: np.exp(2 * (1 - p[:, 0])), exact)
+    rng = np.random.default_rng(0)
+    planner = Planner(prepare(Simulator(problem, np.float64), Tolerance(0.1), rng, exact))
+    planner.validate(candidate, rng, 0.05, 1e9, Clock(60))
+    plan = planner.plan(candidate)
+    sharp, blunt = (
+        attempt.certify(
+            candidate, replace(plan, pilot=replace(plan.pilot, rounding=rounding)), np.random.default_rng(1), 0.05
+        )
+        for rounding in (0, 0.01)
+    )
+    assert blunt.certificate.absolute_bound - sharp.certificate.absolute_bound >= 0.01 * np.e**2
 
 
 def test_a_source_that_jumps_in_u_has_no_small_slope():

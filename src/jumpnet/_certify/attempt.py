@@ -2,13 +2,14 @@
 
 For the root mean square over the region, the triangle inequality gives
 
-    |candidate - u| <= sum over the terms of (|candidate - labels' mean| + step bias) + rounding + rare paths.
+    |candidate - u| <= sum over the terms of (|candidate - labels' mean| + step bias + rounding + rare paths).
 
 The plan is fixed before anything is drawn here, so its points, paths and levels can make the bound loose, but not
 wrong. It is trusted for three things: the pilot's findings, the constants in a term's weights, and a `known_bias`.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,6 +64,11 @@ def alpha_of_a_term(alpha: float, terms: int, has_levels: bool) -> float:
     return alpha * (1 - _BIAS_SHARE if has_levels else 1) / terms
 
 
+def gain(samples: Sequence[Sample]) -> float:
+    """What an error of 1 in every label adds to all the terms. The first has weights of mean one."""
+    return 1 + sum(math.sqrt(sample.weights.mean()) for sample in samples[1:])
+
+
 def certify(candidate: Candidate, plan: Plan, rng: np.random.Generator, alpha: float) -> Attempt:
     """Bounds that are each meant to fail with probability `alpha` at most. The candidate must predate these draws."""
     pilot = plan.pilot
@@ -72,7 +78,8 @@ def certify(candidate: Candidate, plan: Plan, rng: np.random.Generator, alpha: f
     each = alpha_of_a_term(alpha, len(plan.terms), pilot.has_levels)
     on_region, *others = errors
     missed = float(pilot.missed(samples[0].total_paths))
-    rest = sum(math.sqrt(error.bound(each)) for error in others) + sum(biases) + pilot.rounding + missed
+    unsampled = gain(samples) * (pilot.rounding + missed)
+    rest = sum(math.sqrt(error.bound(each)) for error in others) + sum(biases) + unsampled
     absolute = math.sqrt(on_region.bound(each)) + rest
     # The norm of u is that of the labels' mean, less `rest` at worst.
     least_norm = on_region.least_norm - rest

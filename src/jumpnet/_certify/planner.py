@@ -255,14 +255,15 @@ class Planner:
         cautious = attempt.alpha_of_a_term(alpha, len(self._terms), self._pilot.has_levels) / 2
         squares = [error.estimate + _CAUTION * margin(error.errors, cautious, self._points) for error in errors]
         paths = self._points * LABEL_REPLICATES * self._terms[0].mean_paths(simulator.block)
+        gain = attempt.gain([term.sample for term in self._terms if term.sample])
         return _Forecast(
             error=self._last_error,
             least_error=sum(math.sqrt(error.lower_bound()) for error in errors),
             sampled_bound=sum(map(math.sqrt, squares)),
             biases=biases,
             noises=[math.sqrt(error.variances.mean()) for error in errors],
-            missed=float(self._pilot.missed(paths)),
-            rounding=self._pilot.rounding,
+            missed=gain * float(self._pilot.missed(paths)),
+            rounding=gain * self._pilot.rounding,
         )
 
     def _is_settled(self, forecast: _Forecast, allowed: float) -> bool:
