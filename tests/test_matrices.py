@@ -327,6 +327,8 @@ def test_tenors_are_labels_unless_their_column_is_named(read):
     curve = "tenor,rate\n1W,3%\n6M,3.5%\n2Y,4.1%\n"
     assert read(curve) == [[0.03], [0.035], [0.041]]
     np.testing.assert_allclose(read(curve, 'columns = ["tenor"]'), [[7 / 365], [0.5], [2]])
+    with pytest.raises(jn.InputError, match="'1.5M' is not"):
+        read("notional\n1.5M\n2.5M\n", 'columns = ["notional"]')
     with pytest.raises(jn.InputError, match="'3M' is not"):
         read("amount\n3M\n12M\n", 'columns = ["amount"]', "outcomes")
 
@@ -347,6 +349,17 @@ def test_a_sheet_of_notes_is_skipped_and_several_of_numbers_need_a_choice(read):
     assert read(sheets, 'sheet = "Stress"', name="t.xlsx") == [[0.5]]
     with pytest.raises(jn.InputError, match=r'\(Base, Stress\); choose with sheet = "'):
         read(sheets, name="t.xlsx")
+
+
+def test_each_sheet_of_one_workbook_has_its_own_use(saved):
+    saved({"Claims": [[100], [250], [70], [420]], "Matrix": [[1], [0.5, 1]]}, "book.xlsx")
+    text = """dimension = 2\nhorizon = 1\nequation.terminal = 1\n[[process.jumps]]\nintensity = 1\nclock = "own"
+    marks = { law = "discrete", values = { file = "book.xlsx", sheet = "Claims" } }
+    [region]\nlaw = "normal"\nmean = 0\nstd = 1\ncorrelation = { file = "book.xlsx", sheet = "Matrix" }"""
+    with pytest.raises(jn.InputError, match="may be a total"):
+        jn.load_problem(saved(text, "p.toml"))
+    problem = jn.load_problem(saved(text.replace('"Claims"', '"Claims", total = true'), "p.toml"))
+    assert [table.tolist() for table in problem.file.tables.values()] == [[[100], [250], [70]], [[1, 0.5], [0.5, 1]]]
 
 
 def test_a_formula_that_was_never_run_is_no_empty_row(read):

@@ -242,6 +242,9 @@ def integrated(law, intensity, diffusion=0):
 
 def test_a_tail_that_reaches_the_payoff_later_is_seen():
     holds(integrated(jn.Exponential(1.3, dimension=1), 0.1), [0, 0], np.exp(-0.13 * np.log(0.3 / 1.3) - 0.1), 1e-3)
+    # These marks would have no mean if they could come at the start.
+    late = integrated(jn.Exponential(0.9, dimension=1), lambda t, x: 0.1 * (t > 0.75))
+    holds(late, [0, 0], np.exp(0.1 * (-0.9 * np.log(0.65 / 0.9) - 0.25)), 1e-3)
     for law in (jn.Exponential(0.9, dimension=1), jn.LogNormal(0.02, 0.7, dimension=1)):
         with pytest.raises(jn.InputError, match="mean is infinite"):
             jn.estimate(integrated(law, 1), 0, [0, 0])

@@ -34,9 +34,9 @@ def tables_of(solution: "Solution", path: Path) -> list[Path]:
 
 def _table_names(text: str) -> list[str]:
     from .._io.keys import validated
-    from .._io.uses import table_uses
+    from .._io.uses import table_files
 
-    return list(table_uses(validated(text)))
+    return table_files(validated(text))
 
 
 def check_solution_name(out: Path) -> None:

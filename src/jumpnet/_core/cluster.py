@@ -32,7 +32,7 @@ def join_cluster(coordinator: str | None = None, processes: int | None = None, r
         raise InputError(f"the coordinator must be host:port, not {coordinator!r}")
     if processes is not None and rank is not None and not 0 <= rank < processes:
         raise InputError(f"the rank must be from 0 to {processes - 1}, not {rank}")
-    # It would take SIGTERM for itself, and do nothing about it.
+    # JAX's preemption service would take SIGTERM for itself, and do nothing about it.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         with signals.fatal():

@@ -100,7 +100,7 @@ class _Reader:
     def _table(self, request: Request) -> np.ndarray:
         tables = self._source.tables
         if request.key not in tables:
-            tables[request.key] = self._read(request, self._uses[request.file], self._coordinates)
+            tables[request.key] = self._read(request, self._uses[request.key], self._coordinates)
         return tables[request.key]
 
     def _check_overrides(self) -> None:

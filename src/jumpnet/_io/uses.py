@@ -4,35 +4,39 @@ import re
 from collections.abc import Iterator
 
 from .keys import File
-from .tables.request import Use
+from .tables.request import Use, table_key
 
 _USES = {"values": Use.OUTCOMES, "weights": Use.OUTCOMES, "correlation": Use.CORRELATION}
 
 
+def table_files(file: File) -> list[str]:
+    return [str(table["file"]) for table in _all_tables(file)]
+
+
 def table_uses(file: File) -> dict[str, Use]:
-    """By each table's file name. A table in a definition serves the keys whose expressions lead to it."""
-    everything = [
-        *file.definitions.values(),
-        *file.parameters.values(),
-        file.model_dump(exclude={"definitions", "parameters"}),
-    ]
-    uses = dict.fromkeys(_tables(everything, {}), Use.OTHER)
+    """By `table_key`, since one workbook may serve several. A table in a definition serves the keys that lead to it."""
+    uses = {table_key(table): Use.OTHER for table in _all_tables(file)}
     sections = [vars(file.process)]
     if file.region is not None:
         sections.append(file.region)
     sections += [jump.marks for jump in file.process.jumps]
     for section in sections:
         for key, use in _USES.items():
-            for name in _tables(section.get(key), dict(file.definitions)):
-                uses[name] = use
+            for table in _tables(section.get(key), dict(file.definitions)):
+                uses[table_key(table)] = use
     return uses
 
 
-def _tables(raw: object, unvisited: dict[str, object]) -> Iterator[str]:
-    """The file names in a value. An expression leads on to the `unvisited` definitions that it names, each once."""
+def _all_tables(file: File) -> Iterator[dict[str, object]]:
+    sections = file.model_dump(exclude={"definitions", "parameters"})
+    return _tables([*file.definitions.values(), *file.parameters.values(), sections], {})
+
+
+def _tables(raw: object, unvisited: dict[str, object]) -> Iterator[dict[str, object]]:
+    """The tables in a value. An expression leads on to the `unvisited` definitions that it names, each once."""
     if isinstance(raw, dict):
         if isinstance(raw.get("file"), str):
-            yield raw["file"]
+            yield raw
         else:
             for item in raw.values():
                 yield from _tables(item, unvisited)

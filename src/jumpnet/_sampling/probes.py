@@ -154,9 +154,10 @@ class _Prober:
         at_end = self._jumped(term, self.simulator.problem.horizon, self.centre.position[0])
         changes = np.abs(self._payoffs(self.centre._replace(position=at_end)) - self._payoffs(self.centre)).sum(0)
         tails = self._judged(place, count, changes)
-        # A vast jump would set off a storm of others under an intensity that depends on the state.
         is_noticed = any("x" in program.uses for program in (model.drift, model.diffusion, model.discount))
-        if is_noticed and not any("x" in other.intensity.uses for other in model.terms):
+        may_come_early = is_noticed and self.simulator.intensities(self.start[None])[place, 0] > 0
+        # A vast jump would set off a storm of others under an intensity that depends on the state.
+        if may_come_early and not any("x" in other.intensity.uses for other in model.terms):
             if self.simulator.scheme.is_exact:
                 tails += self._judged(place, count, self._after_early_jump(term)[0])
             elif self.simulator.problem.jumps[term.index].marks.is_subexponential:

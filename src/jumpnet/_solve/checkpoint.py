@@ -23,7 +23,7 @@ from .._problem.equation import Problem
 from .._problem.signature import Signature, differences
 from .record import Record
 
-# Well inside the promised 30 s, since a save waits for the end of a chunk of work.
+# Seconds. A save also waits for the end of a chunk of work.
 _INTERVAL = 15
 _KIND = "jumpnet checkpoint"
 _FILE = "checkpoint.safetensors"

@@ -2,6 +2,7 @@
 
 import enum
 import json
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
@@ -34,6 +35,9 @@ class Request(BaseModel, extra="forbid", strict=True):
 
     @property
     def key(self) -> str:
-        """The name under which a solution file keeps the numbers, so it must never change."""
-        said = self.model_dump(exclude_none=True)
-        return self.file if len(said) == 1 else json.dumps(said, sort_keys=True)
+        return table_key(self.model_dump(exclude_none=True))
+
+
+def table_key(said: Mapping[str, object]) -> str:
+    """The name under which a solution file keeps a table's numbers, so it must never change."""
+    return str(said["file"]) if len(said) == 1 else json.dumps(said, sort_keys=True, default=str)

@@ -7,10 +7,12 @@ import polars as pl
 
 # Text that is a broken number, and no label: skipping it as one would lose a row in silence.
 _BROKEN = (
-    r"(?i)^(#[^\d].*|err:\d+|n[/.]?a\.?|nil|pending|unknown|null|none|nan|-?inf(inity)?|tb[acd]|missing|true|false|[-?\u2013\u2014]+|=.+"
+    r"(?i)^(#[^\d].*|err:\d+|n[/.]?a\.?|nil|pending|unknown"
+    r"|null|none|nan|-?inf(inity)?|tb[acd]|missing|true|false|[-?\u2013\u2014]+|=.+"
     r"|\(?[-+$€£<>]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)$"
 )
-_TENOR = r"(?i)^(\d+(?:\.\d+)?) ?([dwmy])$"
+# Only years come in fractions, so 1.5M is an amount.
+_TENOR = r"(?i)^(?:\d+ ?[dwm]|\d+(?:\.\d+)? ?y)$"
 _DATE = r"(?i)^(\d{1,4}[-/.]\d\d?[-/.]|\d\d?[- ][a-z]{3,9}[- ]|[a-z]{3,9} \d\d?, )\d{1,4}([ t][\d:.+z-]+)?$"
 TOTAL = r"(?i)^(sub)?totals?\b|\b(sub)?totals?\W*$|^sum\W*$"
 _UNITS_IN_A_YEAR = {"d": 365, "w": 365 / 7, "m": 12, "y": 1}
@@ -30,5 +32,4 @@ def in_years(column: pl.Series) -> pl.Series:
     """A column of tenors, such as 3M and 1Y, as numbers. Any other column stays as it is."""
     if not column.str.contains(_TENOR).all():
         return column
-    tenors = (re.findall(_TENOR, cell)[0] for cell in column)
-    return pl.Series(column.name, [float(count) / _UNITS_IN_A_YEAR[unit.lower()] for count, unit in tenors])
+    return pl.Series(column.name, [float(tenor[:-1]) / _UNITS_IN_A_YEAR[tenor[-1].lower()] for tenor in column])
