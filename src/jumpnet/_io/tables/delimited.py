@@ -20,8 +20,8 @@ _SEPARATORS = ",;\t|"
 def read_delimited(path: str | Path) -> tuple[pl.DataFrame, str]:
     """The cells, with a row for each line, and the separator."""
     content = read_text(path).encode()
-    separator = _separator([line for line in itertools.islice(_lines(content), HEAD) if line.strip()])
     try:
+        separator = _separator([line for line in itertools.islice(_lines(content), HEAD) if line.strip()])
         cells = _parse(_with_standard_quotes(content, separator), separator)
     except (pl.exceptions.PolarsError, csv.Error) as error:
         cause = str(error).splitlines()[0][:200]
@@ -38,14 +38,20 @@ def _lines(content: bytes) -> Iterator[str]:
 def _separator(head: list[str]) -> str:
     # Wide tables show their dialect in the start of each line.
     sample = "".join(line if len(line) < 300 else line[:299] + "\n" for line in head)
-    # Loading the detector takes as long as reading a million cells, and a plain grid leaves it nothing to decide.
-    present = [mark for mark in _SEPARATORS if mark in sample]
-    if len(present) == 1 and all(line.count(present[0]) > 1 for line in head):
-        return present[0]
+    # A plain grid leaves nothing to decide. The detector can be misled by quoted text, and is slow to load.
+    plain = [mark for mark in _SEPARATORS if mark in sample and _gives_a_grid(mark, head)]
+    if len(plain) == 1:
+        return plain[0]
     import clevercsv
 
     dialect = clevercsv.Detector().detect(sample, delimiters=list(_SEPARATORS)) if head else None
     return (dialect and dialect.delimiter) or ("," if "," in sample and dialect is None else ";")
+
+
+def _gives_a_grid(separator: str, lines: list[str]) -> bool:
+    """Two columns show too little, since they may be the halves of numbers with decimal commas."""
+    widths = {len(row) for row in csv.reader(lines, delimiter=separator)}
+    return len(widths) == 1 and widths.pop() > 2
 
 
 def _with_standard_quotes(content: bytes, separator: str) -> bytes:
