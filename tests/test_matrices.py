@@ -120,6 +120,8 @@ def test_labelled_axes_may_come_in_any_order(tmp_path_factory, rows, columns):
     ("text", "keys"),
     [
         ("12.5\n3\n", ""),
+        ("# Exported: 2024-05-01\n# Source: desk\n12.5\n3\n", ""),
+        ("# Exported: 2024-05-01\nid,# of euros\na,12.5\nb,3\n", ""),
         ("Claims of 2024\namount\n12.5\n\n3\n", ""),
         ("id;date;amount\na;2024-01-05;12,5\nb;01.02.2024;3\n", ""),
         ("id,date,amount\na,5-Jan-24,12.5\nb,1 February 2024,3\n", ""),
@@ -227,6 +229,8 @@ def test_plain_numbers_raise_no_doubt(read, text, place):
         ("id,amount\n1,1200 euros\n2,30 euros\n", "'1200 euros' is not"),
         ("A,B\n0.5,1/3\n0.25,2/3\n", "'1/3' is not"),
         ("1200,50\n340,05\n", "decimal commas"),
+        ("amount\n#N/A N/A\n3\n", "'#N/A N/A' is not"),
+        ("#DIV/0!\n3\n4\n", "'#DIV/0!' is not"),
         ("N/A\n3\n4\n", "'N/A' is not"),
         ("amount\n1,5\n22,5\n", "decimal commas"),
     ],

@@ -7,7 +7,7 @@ import polars as pl
 
 # Text that is a broken number, and no label: skipping it as one would lose a row in silence.
 _BROKEN = (
-    r"(?i)^(#[^\d].*|err:\d+|n[/.]?a\.?|nil|pending|unknown"
+    r"(?i)^(#{3,}|#\S*[!?]|#n/?[av]\b.*|err:\d+|n[/.]?a\.?|nil|pending|unknown"
     r"|null|none|nan|-?inf(inity)?|tb[acd]|missing|true|false|[-?\u2013\u2014]+|=.+"
     r"|\(?[-+$€£<>]?\s*[\d.,']+(\s?[\d.,']+)*\s*(\S|[a-z]{3})?)$"
 )
