@@ -38,7 +38,7 @@ def normal(bits: Array) -> Array:
     return jnp.where(signed < 0, numerator, -numerator) / denominator
 
 
-def far_normal(chance: Array) -> Array:
+def far_normal(chance: EitherArray) -> EitherArray:
     """The number that a standard normal exceeds with this probability."""
     if namespace(chance) is np:
         return np.vectorize(lambda p: -NormalDist().inv_cdf(p))(chance)

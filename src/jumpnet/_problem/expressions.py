@@ -219,7 +219,7 @@ def _is_small_whole_number(value: Value) -> bool:
 
 
 def _constant(value: Value, role: str) -> float:
-    if is_traced(value) or np.ndim(value) or not np.isfinite(value):
+    if is_traced(value) or np.ndim(value) or not math.isfinite(float(value)):
         raise InputError(f"{role} must be a constant number")
     return float(value)
 

@@ -109,7 +109,7 @@ def _mixed_scores(
     scores[rows] += (targets[rows] - (scores[rows] * directions).sum(1))[:, None] * directions
     rows = np.flatnonzero(kinds > 1 - mixture.along_coordinate)
     scores[rows, rng.integers(0, d, len(rows))] = targets[rows]
-    density = 1 - mixture.along_gradient - mixture.along_coordinate
+    density = np.full(count, 1 - mixture.along_gradient - mixture.along_coordinate)
     density += mixture.along_gradient * _density(scores @ gradients.T, mixture.reach)
     density += mixture.along_coordinate * _density(scores, mixture.reach)
     return scores, 1 / density

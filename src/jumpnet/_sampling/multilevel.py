@@ -61,4 +61,4 @@ def diverges(
     least_last: np.ndarray | float, most_before: np.ndarray | float, rounding: np.ndarray | float
 ) -> np.ndarray:
     """Whether the changes surely grow from level to level, in which case they bound nothing."""
-    return np.greater(least_last, most_before + rounding)
+    return np.asarray(least_last > most_before + rounding)

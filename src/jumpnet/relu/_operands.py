@@ -1,6 +1,6 @@
 """What a ReLU network may do to its values, so that one formula can run on numbers and on symbols."""
 
-from typing import Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Operand(Protocol):
     def __mul__(self, factor: Constant, /) -> Self: ...
     def __rmul__(self, factor: Constant, /) -> Self: ...
     def __neg__(self) -> Self: ...
-    def sum(self, axis: int, *, keepdims: bool) -> Self: ...
+    def sum(self, axis: int, *, keepdims: Literal[True]) -> Self: ...
 
 
 # One kind of operand throughout a formula.
