@@ -44,9 +44,7 @@ def check_solution_name(out: Path) -> None:
         raise InputError(f"cannot write {out}: a solution is no {out.suffix} file; end its name in .jumpnet")
 
 
-def check_out(out: Path | None, *inputs: Path | None) -> None:
-    if out is None:
-        return
+def check_out(out: Path, *inputs: Path | None) -> None:
     for path in inputs:
         if path and path.exists() and out.exists() and path.samefile(out):
             raise InputError(f"--out would overwrite the input {path}")

@@ -21,9 +21,9 @@ def work_in(seconds: float) -> float:
 class Clock:
     """A wall-time budget, read alike by every process."""
 
-    def __init__(self, budget: float, started: float | None = None) -> None:
+    def __init__(self, budget: float) -> None:
         self.budget = budget
-        self._started = time.perf_counter() if started is None else started
+        self._started = time.perf_counter()
 
     def own_elapsed(self) -> float:
         """By this process alone, so no decision may rest on it."""
