@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from ._core.errors import WorkerError as WorkerError
     from ._io.bundled import example as example
     from ._io.problem_file import load_problem as load_problem
+    from ._problem.contract import Event as Event
+    from ._problem.contract import Memory as Memory
     from ._problem.equation import Jump as Jump
     from ._problem.equation import Problem as Problem
     from ._problem.laws import *  # noqa: F403
@@ -39,6 +41,7 @@ _HOMES = {
     "_core.errors": ["InputError", "InputWarning", "Interrupted", "ToleranceError", "WorkerError"],
     "_io.bundled": ["example"],
     "_io.problem_file": ["load_problem"],
+    "_problem.contract": ["Event", "Memory"],
     "_problem.equation": ["Jump", "Problem"],
     "_problem.region": ["Region"],
     "_sampling.estimate": ["Estimate", "estimate"],

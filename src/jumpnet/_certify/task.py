@@ -37,7 +37,7 @@ def prepare(
     region = RegionSampler(domain, np.append(double.model.knots, double.model.source_knots))
     points = region.draw(rng, _PILOT_POINTS).points
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
-    points[:2, domain.parameter_columns] = domain.box[:, domain.parameter_columns]
+    points[:2, domain.scalar_columns] = domain.box[:, domain.scalar_columns]
     remote = None if double.scheme.is_exact else remotest(region, rng)
     aim = Tolerance(max(tolerance.relative or 0, _FINEST), tolerance.absolute)
     pilot = run_pilot(double, points, aim, rng, u, remote)

@@ -24,6 +24,23 @@ class JumpTable(_Table):
     compensated: bool = True
 
 
+class MemoryTable(_Table):
+    start: object
+    values: object = None
+    low: object = None
+    high: object = None
+
+
+class EventTable(_Table):
+    times: object = None
+    intensity: object = None
+    per_time: dict[str, object] = {}
+    when: object = None
+    pay: object = None
+    set: dict[str, object] = {}
+    stop: bool = False
+
+
 class _Process(_Table):
     kind: object = "additive"
     drift: object = 0
@@ -47,12 +64,21 @@ class File(_Table):
     definitions: dict[str, object] = {}
     process: _Process = _Process()
     equation: _Equation
+    memory: dict[str, MemoryTable] = {}
+    events: list[EventTable] = []
     region: dict[str, object] | None = None
 
 
-_SECTIONS: dict[str, type[_Table]] = {"": File, "process": _Process, "jumps": JumpTable, "equation": _Equation}
+_SECTIONS: dict[str, type[_Table]] = {
+    "": File,
+    "process": _Process,
+    "jumps": JumpTable,
+    "equation": _Equation,
+    "events": EventTable,
+    "memory": MemoryTable,
+}
 
-_PLACES = {"": "above the first section", "jumps": "in [[process.jumps]]"}
+_PLACES = {"": "above the first section", "jumps": "in [[process.jumps]]", "events": "in [[events]]"}
 # By pydantic's name for the kind of error.
 _CAUSES = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
 _UNKNOWN_KEY = "extra_forbidden"
@@ -90,9 +116,14 @@ def _explain(error: "ErrorDetails") -> str:
     if error["type"] == _UNKNOWN_KEY:
         *sections, name = (part for part in error["loc"] if isinstance(part, str))
         section = sections[-1] if sections else ""
+        # Each entry of the memory has a name of the user's.
+        if sections[:1] == ["memory"]:
+            section = "memory"
         return f"{key}: unknown key{_advice(name, section)}"
     if key == "process.jumps":
         return f"{key}: each term starts with [[process.jumps]], in double brackets"
+    if key == "events":
+        return f"{key}: each event starts with [[events]], in double brackets"
     cause = _CAUSES.get(error["type"], error["msg"].replace("Input should", "must"))
     return f"{key}: {cause}"
 

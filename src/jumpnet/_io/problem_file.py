@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.errors import InputError, suggestion
+from .._problem.contract import ALWAYS, Event, Memory
 from .._problem.equation import Jump, Problem, ProblemFile, check_dimension
 from .._problem.identifiers import check_names, coordinate_names
 from .._problem.laws import LAWS, Law
 from .._problem.region import Region
 from .disk import read_text
-from .keys import File, JumpTable, validated
+from .keys import EventTable, File, JumpTable, MemoryTable, validated
 from .scope import Coefficient, Scope
 from .tables.coordinates import Coordinates
 from .tables.request import Request, Use
@@ -69,10 +70,12 @@ class _Reader:
         names = coordinate_names(dimension, file.names)
         self._coordinates = Coordinates(names, file.names is not None)
         check_names("parameters", list(file.parameters), set(names))
-        check_names("definitions", list(file.definitions), {*names, *file.parameters}, columns=False)
+        check_names("memory", list(file.memory), {*names, *file.parameters})
+        scalars = [*file.memory, *file.parameters]
+        check_names("definitions", list(file.definitions), {*names, *scalars}, columns=False)
         ranges = self._parameter_ranges()
         scope.add_constants(self._fixed_parameters())
-        scope.add_variables(names, list(file.parameters))
+        scope.add_variables(names, scalars)
         for name, raw in file.definitions.items():
             scope.define(name, self._source.overrides.get(name, raw))
 
@@ -93,6 +96,8 @@ class _Reader:
             region=None if file.region is None else self._region(file.region),
             parameters=ranges,
             names=file.names,
+            memory={name: self._memory(f"memory.{name}", table) for name, table in file.memory.items()},
+            events=[self._event(f"events[{index}]", table) for index, table in enumerate(file.events)],
         )
         object.__setattr__(problem, "file", self._source)
         return problem
@@ -143,6 +148,33 @@ class _Reader:
             size=self._optional(f"{key}.size", jump.size, "txz"),
             clock=jump.clock,
             compensated=jump.compensated,
+        )
+
+    def _memory(self, key: str, table: MemoryTable) -> Memory:
+        given: dict[str, Any] = {
+            name: np.squeeze(self._scope.constant(f"{key}.{name}", raw)) for name, raw in table if raw is not None
+        }
+        return Memory(**given)
+
+    def _event(self, key: str, table: EventTable) -> Event:
+        scope = self._scope.with_variables(f"{key}.per_time", list(table.per_time))
+
+        def part(name: str, raw: object) -> Coefficient | None:
+            return None if raw is None else scope.coefficient(f"{key}.{name}", raw, "tx")
+
+        times: ArrayLike | str | None = None
+        if table.times is not None:
+            times = ALWAYS if table.times == ALWAYS else self._scope.constant(f"{key}.times", table.times)
+        return Event(
+            times,
+            intensity=part("intensity", table.intensity),
+            per_time={
+                name: self._scope.constant(f"{key}.per_time.{name}", raw) for name, raw in table.per_time.items()
+            },
+            when=part("when", table.when),
+            pay=part("pay", table.pay),
+            set={name: scope.coefficient(f"{key}.set.{name}", raw, "tx") for name, raw in table.set.items()},
+            stop=table.stop,
         )
 
     def _region(self, table: Mapping[str, object]) -> Region:

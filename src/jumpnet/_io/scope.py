@@ -1,5 +1,6 @@
 """The names that a problem file's expressions may use, and its values as constants or as functions."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import InputError, about
 from .._problem.expressions import Expression, stack
-from .._problem.identifiers import RESERVED
+from .._problem.identifiers import RESERVED, check_names
 from .keys import table_request
 from .tables.request import Request
 
@@ -63,6 +64,13 @@ class Scope:
         self._coordinates = {name: index for index, name in enumerate(coordinates)}
         self._known |= {*RESERVED, *coordinates, *parameters}
 
+    def with_variables(self, key: str, names: Sequence[str]) -> "Scope":
+        """A scope that knows these variables too."""
+        check_names(key, names, self._known - RESERVED, columns=False)
+        wider = copy.copy(self)
+        wider._known = self._known | set(names)
+        return wider
+
     def define(self, name: str, raw: object) -> None:
         with about(f"definitions.{name}"):
             value = self._value(raw)
@@ -95,7 +103,7 @@ class Scope:
     def constant(self, key: str, raw: object) -> Numbers:
         value = self.coefficient(key, raw)
         if callable(value):
-            raise InputError(f"{key}: may not depend on a parameter")
+            raise InputError(f"{key}: may not depend on a parameter or on memory")
         return value
 
     def number(self, key: str, raw: object) -> float:

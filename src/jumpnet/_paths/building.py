@@ -100,9 +100,7 @@ def _most_expected(problem: Problem, intensity: Program, knots: np.ndarray) -> f
     halves = np.diff(knots)[:, None] / 2
     times = (knots[:-1, None] + halves * (nodes + 1)).ravel()
     with jax.enable_x64(True):
-        totals = [
-            _integral(intensity, values, times, (halves * weights).ravel()) for values in problem.parameter_samples
-        ]
+        totals = [_integral(intensity, values, times, (halves * weights).ravel()) for values in problem.scalar_samples]
     return float(np.nan_to_num(totals, posinf=0).max(initial=0))
 
 

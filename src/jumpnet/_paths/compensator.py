@@ -47,7 +47,7 @@ def mean_move(problem: Problem, index: int, size: Callable[..., Array]) -> Calla
     shape = problem.mark_shape(index)
     geometric = problem.geometric
     program = problem.program(size, z=shape)
-    law = problem.marks(index, **problem.parameter_samples[0])
+    law = problem.marks(index, **problem.scalar_samples[0])
     is_flat = shape in ((), (1,)) or program.is_elementwise("z")
     closed = _closed_form(program, shape, is_flat, geometric)
     if closed is not None:
@@ -107,7 +107,7 @@ def _closed_form(program: Program, shape: tuple[int, ...], is_flat: bool, geomet
 def _probes(problem: Problem) -> list[_Arguments]:
     """Where finiteness is checked. Elsewhere an infinite compensator shows as a path that is not finite."""
     x = np.ones(problem.dimension) if problem.domain.law is None else np.mean(problem.domain.law.support(), 0)
-    return [{"t": np.float64(problem.horizon / 2), "x": x, **values} for values in problem.parameter_samples]
+    return [{"t": np.float64(problem.horizon / 2), "x": x, **values} for values in problem.scalar_samples]
 
 
 @kernel()

@@ -43,7 +43,7 @@ def find_lattice(problem: Problem, drift: Program, diffusion: Program) -> Lattic
     d = problem.dimension
     units = np.full(d, np.inf)
     is_whole = ~problem.geometric
-    values = problem.parameter_samples[len(problem.parameter_samples) // 2]
+    values = problem.scalar_samples[len(problem.scalar_samples) // 2]
     for index in range(len(problem.jumps)):
         size = problem.function(problem.size(index), "t", "x", "z")
         shape = problem.mark_shape(index)

@@ -133,7 +133,7 @@ class PathKernels:
         domain = self._domain
         first_members = starts.points[:, 0]
         t = first_members[:, 0]
-        shared = np.column_stack([t, starts.until - t, first_members[:, domain.parameter_columns]])
+        shared = np.column_stack([t, starts.until - t, first_members[:, domain.scalar_columns]])
         return _Rows(
             _padded(shared, height, self._dtype),
             _padded(starts.points[..., domain.x_columns], height, self._dtype),
@@ -210,7 +210,7 @@ def evaluate_once(
     program: Program, domain: Domain, points: Points, u: Float[np.ndarray, " n"], in_u: bool, draft: bool
 ) -> Float[np.ndarray, " n"]:
     """A coefficient, or its derivative in u, in one call. It needs no scheme."""
-    arguments = dict(zip(domain.parameters, points[:, domain.parameter_columns].T, strict=True))
+    arguments = dict(zip(domain.parameters, points[:, domain.scalar_columns].T, strict=True))
     arguments |= {"t": points[:, 0], "x": points[:, domain.x_columns], "u": u}
     return np.asarray(_evaluate(program, arguments, in_u, draft=draft))
 

@@ -16,12 +16,16 @@ from .._core.errors import InputError, about, suggestion
 from .._core.programs import Program
 from .._core.tracing import trace
 from .coefficient_checks import check_diffusion, check_intensity, check_noise_correlation, check_scalar, check_vector
+from .contract import Event, Memory
 from .correlation import without_rounding_fault
+from .event_checks import check_keys, per_time_rows
 from .given_functions import Coefficient, keyword_function
 from .given_numbers import Shape, as_finite, as_range, check_shape
 from .identifiers import RESERVED, check_names, coordinate_names
 from .laws.law import PROBLEM_DIMENSION, Law
+from .memory_input import memory_inputs
 from .region import Domain, Region
+from .schedule import Schedule
 
 _KINDS = ("additive", "geometric")
 # Values that depend on the parameters are checked at up to this many corners of their box, and this many points inside.
@@ -61,6 +65,7 @@ class Problem:
     Each coefficient is a number, an array or a JAX function of one point: `terminal(x)`, `drift(t, x)`,
     `diffusion(t, x)`, `discount(t, x)`, and `source(t, x)` or `source(t, x, u)`. A function receives the
     `parameters` that it names, as in `lambda x, strike: ...`; so may the values of a law and the correlation.
+    `events` pay, change the state or end the contract, and functions receive the `memory` that they name too.
     With `kind="geometric"`, drift, diffusion and jump sizes are rates per unit of x.
     """
 
@@ -79,6 +84,8 @@ class Problem:
     region: Region | None = None
     parameters: Mapping[str, ArrayLike] = field(default_factory=dict)
     names: Sequence[str] | None = None
+    memory: Mapping[str, Memory] = field(default_factory=dict)
+    events: Sequence[Event] = ()
     # Set by the file's reader alone, so that a changed copy of the problem does not claim to be that file.
     file: ProblemFile | None = field(default=None, init=False)
 
@@ -92,6 +99,10 @@ class Problem:
             raise InputError(f"process.jumps: there may be {limits.JUMP_TERMS} terms, not {len(self.jumps)}")
         if self.geometric.any() and self.diffusion is None:
             raise InputError("process.diffusion: is required for geometric coordinates")
+        if not isinstance(self.events, Sequence) or not all(isinstance(event, Event) for event in self.events):
+            raise InputError("events: must be a list of Event")
+        if len(self.events) > limits.EVENTS:
+            raise InputError(f"events: there may be {limits.EVENTS}, not {len(self.events)}")
         self._mend_correlations()
         # Computing these checks what goes into them.
         _ = self.domain
@@ -100,6 +111,9 @@ class Problem:
         for index in range(len(self.jumps)):
             with about(f"process.jumps[{index}]"):
                 self._check_jump(index)
+        for index, event in enumerate(self.events):
+            with about(f"events[{index}]"):
+                self._check_event(event)
 
     def _mend_correlations(self) -> None:
         def mended(law: Law, key: str) -> Law:
@@ -144,10 +158,24 @@ class Problem:
                 raise InputError("must be a law, such as Normal(-0.1, 0.15, dimension=1)")
             if jump.clock == "own" and "correlation" in jump.marks.fields():
                 raise InputError("correlation: on own clocks each coordinate jumps alone, so marks take none")
-            for values in self.parameter_samples:
+            for values in self.scalar_samples:
                 _evaluated(self.marks(index, **values), as_finite).check()
         with about("size"):
             check_vector(self, self.size(index), "txz", self.mark_shape(index))
+
+    def _check_event(self, event: Event) -> None:
+        domain = self.domain
+        check_keys(event, domain.names, domain.memory, taken={*domain.names, *domain.scalars})
+        for key, value in event.parts.items():
+            with about(key):
+                if key == "intensity":
+                    check_intensity(self, value, "shared")
+                    continue
+                program = self.event_program(event, value)
+                if key == "set.x":
+                    check_shape(program.shape, [(), (self.dimension,)], f"one number or {self.dimension} of them")
+                else:
+                    check_shape(program.shape, [(), (1,)], "one number (reduce with sum, min or max)")
 
     def __getstate__(self) -> bytes:
         # Coefficients are often lambdas or closures, which `pickle` itself cannot take.
@@ -160,7 +188,9 @@ class Problem:
 
     def __repr__(self) -> str:
         parameters = f", parameters={list(self.parameters)}" if self.parameters else ""
-        return f"Problem(dimension={self.dimension}, horizon={self.horizon:g}, jumps={len(self.jumps)}{parameters})"
+        events = f", events={len(self.events)}" if self.events else ""
+        sizes = f"dimension={self.dimension}, horizon={self.horizon:g}, jumps={len(self.jumps)}"
+        return f"Problem({sizes}{events}{parameters})"
 
     @cached_property
     def geometric(self) -> Bool[np.ndarray, " d"]:
@@ -194,7 +224,14 @@ class Problem:
             raise InputError(f"parameters: there may be {limits.PARAMETERS}, not {len(self.parameters)}")
         check_names("parameters", list(self.parameters), set(names))
         parameters = {name: as_range(f"parameters.{name}", ends) for name, ends in self.parameters.items()}
-        return Domain(names, float(self.horizon), parameters, self._region_law(), self._region_times())
+        check_names("memory", list(self.memory), {*names, *parameters})
+        memory = memory_inputs(self.memory, self.events, self.schedule)
+        dates = self.schedule.dates[:-1]
+        return Domain(names, float(self.horizon), parameters, self._region_law(), self._region_times(), memory, dates)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule.of(self.events, float(self.horizon))
 
     def _region_law(self) -> Law | None:
         if self.region is None:
@@ -221,26 +258,39 @@ class Problem:
         return "u" in self.program(self.function(self.source, "t", "x", "u")).uses
 
     @cached_property
-    def parameter_samples(self) -> list[dict[str, np.float64]]:
-        """Corners of the parameters' box and points inside it: where values that depend on them are checked."""
-        if not self.parameters:
+    def scalar_samples(self) -> list[dict[str, np.float64]]:
+        """Corners of the scalars' box and points inside it: where values that depend on them are checked."""
+        domain = self.domain
+        if not domain.scalars:
             return [{}]
-        low, high = np.transpose(list(self.domain.parameters.values()))
-        fractions = _unit_cube_samples(len(self.parameters))
-        values = low * (1 - fractions) + high * fractions
-        return [dict(zip(self.parameters, row, strict=True)) for row in values]
+        values = np.unique(domain.scalars_at(_unit_cube_samples(len(domain.scalars))), axis=0)
+        return [dict(zip(domain.scalars, row, strict=True)) for row in values]
 
     def function(self, value: Coefficient, *positional: str) -> Callable[..., Any]:
-        """A coefficient as a function of keywords, which picks its own from t, x, z, u and the parameters.
+        """A coefficient as a function of keywords, which picks its own from t, x, z, u and the scalars.
 
         Its result is a NumPy array or, if that depends on a traced argument, a JAX array.
         """
-        return keyword_function(value, positional, self.parameters)
+        return keyword_function(value, positional, self.domain.scalars)
 
     def program(self, function: Callable[..., object], dtype: DTypeLike = np.float64, z: Shape = ()) -> Program:
         """Trace a function of keywords at one point, with marks of the shape `z`."""
-        shapes = {"t": (), "x": (self.dimension,), "z": z, "u": (), **dict.fromkeys(self.parameters, ())}
-        return trace(function, shapes, dtype)
+        return trace(function, self._shapes(z), dtype)
+
+    def _shapes(self, z: Shape) -> dict[str, Shape]:
+        return {"t": (), "x": (self.dimension,), "z": z, "u": (), **dict.fromkeys(self.domain.scalars, ())}
+
+    def per_time(self, event: Event) -> dict[str, np.ndarray]:
+        """An event's values for each time, with the times on the first axis."""
+        return {name: per_time_rows(given, np.size(as_finite(event.times))) for name, given in event.per_time.items()}
+
+    def event_function(self, event: Event, value: Coefficient) -> Callable[..., Any]:
+        """As `function`, for a part of an event, which may take its values for each time too."""
+        return keyword_function(value, "tx", [*self.domain.scalars, *event.per_time])
+
+    def event_program(self, event: Event, value: Coefficient, dtype: DTypeLike = np.float64) -> Program:
+        shapes = {name: rows.shape[1:] for name, rows in self.per_time(event).items()}
+        return trace(self.event_function(event, value), self._shapes(()) | shapes, dtype)
 
     def marks(self, index: int, /, **values: object) -> Law:
         """The resolved law of a jump term's marks, at the given parameters."""
@@ -263,15 +313,15 @@ class Problem:
 
     def mark_shape(self, index: int) -> Shape:
         """The shape of z as the size sees it. With one coordinate, z is like x unless its law states a dimension."""
-        length = self.marks(index, **self.parameter_samples[0]).components
+        length = self.marks(index, **self.scalar_samples[0]).components
         is_like_x = self.dimension == 1 and self.jumps[index].marks.dimension is None
         return (length,) if length > 1 or is_like_x else ()
 
     def values(self, program: Program) -> list[np.ndarray]:
-        """A coefficient's values at `parameter_samples`, or none if it depends on more than the parameters."""
+        """A coefficient's values at `scalar_samples`, or none if it depends on more than the parameters."""
         if program.uses & RESERVED:
             return []
-        samples = self.parameter_samples if program.uses else self.parameter_samples[:1]
+        samples = self.scalar_samples if program.uses else self.scalar_samples[:1]
         with jax.enable_x64(True):
             return [np.asarray(program(**sample)) for sample in samples]
 

@@ -78,5 +78,7 @@ def _leading_arguments(signature: list[Parameter], positional: Sequence[str], na
     allowed_counts = (len(positional), len(set(positional) - {"u"}), 0)
     if is_swapped or len(own_names) not in allowed_counts:
         wanted = ", ".join(positional) if positional else "only parameters"
-        raise InputError(f"must take ({wanted}) and any declared parameters by name, not ({', '.join(own_names)})")
+        raise InputError(
+            f"must take ({wanted}) and any declared parameters or memory by name, not ({', '.join(own_names)})"
+        )
     return positional[: len(own_names)]

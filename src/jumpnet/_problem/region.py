@@ -1,6 +1,6 @@
 """Where a network must be right, and which points lie there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, Bool, Float, Points
 from .laws import Law
+from .memory_input import MemoryInput
 
 _Array = TypeVar("_Array", np.ndarray, Array)
 
@@ -32,7 +33,8 @@ class Region:
 class Domain:
     """The inputs of a solution: their names and, where there is a region, their law.
 
-    A *point* is a row (t, x, parameters) of doubles.
+    A *point* is a row (t, x, memory, parameters) of doubles. The *scalars* are the memory and the parameters, which
+    functions take by name. `dates` are those of the events before the horizon.
     """
 
     names: tuple[str, ...]
@@ -40,6 +42,8 @@ class Domain:
     parameters: dict[str, tuple[float, float]]
     law: Law | None
     times: tuple[float, float]
+    memory: dict[str, MemoryInput] = field(default_factory=dict)
+    dates: Float[np.ndarray, " dates"] = field(default_factory=lambda: np.zeros(0))
 
     @property
     def dimension(self) -> int:
@@ -47,15 +51,42 @@ class Domain:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return ("t", *self.names, *self.parameters)
+        return ("t", *self.names, *self.scalars)
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return (*self.memory, *self.parameters)
 
     @property
     def x_columns(self) -> slice:
         return slice(1, 1 + self.dimension)
 
     @property
-    def parameter_columns(self) -> slice:
+    def scalar_columns(self) -> slice:
         return slice(1 + self.dimension, None)
+
+    @property
+    def memory_columns(self) -> slice:
+        return slice(1 + self.dimension, 1 + self.dimension + len(self.memory))
+
+    @property
+    def parameter_columns(self) -> slice:
+        return slice(self.memory_columns.stop, None)
+
+    @cached_property
+    def is_discrete(self) -> Bool[np.ndarray, " columns"]:
+        """Whether each column is memory with a list of values, in which u has no derivative."""
+        is_discrete = np.zeros(len(self.columns), bool)
+        is_discrete[self.memory_columns] = [bool(memory.values) for memory in self.memory.values()]
+        return is_discrete
+
+    def scalars_at(self, shares: Float[np.ndarray, "n scalars"]) -> Float[np.ndarray, "n scalars"]:
+        """The quantiles of each scalar, so that uniform shares give the region's law."""
+        low, high = self.box[:, self.scalar_columns]
+        values = (low + (high - low) * shares).clip(low, high)
+        for column, memory in enumerate(self.memory.values()):
+            values[:, column] = memory.quantile(shares[:, column])
+        return values
 
     def split(self, points: _Array) -> tuple[_Array, ...]:
         """t, x and, if there are any, the parameters."""
@@ -68,7 +99,8 @@ class Domain:
     def box(self) -> Float[np.ndarray, "2 columns"]:
         """The lowest and the highest value of each column."""
         space = np.outer([-np.inf, np.inf], np.ones(self.dimension)) if self.law is None else self.law.support()
-        return np.column_stack([self.times, np.array(space), *self.parameters.values()])
+        memory = [(each.low, each.high) for each in self.memory.values()]
+        return np.column_stack([self.times, np.array(space), *memory, *self.parameters.values()])
 
     @cached_property
     def padded_box(self) -> Float[np.ndarray, "2 columns"]:

@@ -98,7 +98,7 @@ def _lengths(pilot: Pilot, points: Points) -> ByInput:
     spread = np.where(spread > 1e-5 * x, spread, ends.std(2))
     spread = np.where(spread > 1e-5 * x, spread, 0.25 * np.where(x > 0, x, 1))
     spread = np.where(problem.geometric & (x > 0), np.minimum(spread, x / 2), spread)
-    low, high = problem.domain.box[:, problem.domain.parameter_columns]
+    low, high = problem.domain.box[:, problem.domain.scalar_columns]
     ranges = np.where(high > low, (high - low) / 4, 0.1 * np.where(low == 0, 1, np.abs(low)))
     return np.hstack([spread, np.tile(ranges, (len(points), 1))])
 

@@ -75,9 +75,9 @@ class ImportanceSampler:
         plain = self._region.draw(rng, count, power)
         points, factors = self.moved(rng, plain.points)
         if domain.parameters:
-            low, high = domain.box[:, domain.parameter_columns]
+            low, high = domain.box[:, domain.scalar_columns]
             scores, more = _mixed_scores(rng, count, _FOR_PARAMETERS, np.eye(1, len(low)))
-            points[:, domain.parameter_columns] = (low + (high - low) * special.ndtr(scores)).clip(low, high)
+            points[:, domain.scalar_columns] = (low + (high - low) * special.ndtr(scores)).clip(low, high)
             factors *= more
         return WeightedPoints(points, plain.weights * factors)
 

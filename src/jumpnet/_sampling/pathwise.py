@@ -69,6 +69,6 @@ def input_columns(problem: Problem, names: tuple[str, ...]) -> Int[np.ndarray, "
     """The columns of a point that the named inputs occupy."""
     domain = problem.domain
     columns = np.arange(len(domain.columns))
-    places = dict(zip(problem.parameters, columns[domain.parameter_columns, None], strict=True))
+    places = dict(zip(problem.parameters, columns[domain.scalar_columns, None], strict=True))
     places["x"] = columns[domain.x_columns]
     return np.array([column for name in names for column in places[name]], int)

@@ -170,7 +170,7 @@ class _Prober:
     def _jumped(self, term: Term, t: float, x: np.ndarray) -> np.ndarray:
         """The states after the `_far_moves` from x, which has shape (d, 1)."""
         problem = self.simulator.problem
-        parameters = dict(zip(problem.parameters, self.start[problem.domain.parameter_columns], strict=True))
+        parameters = dict(zip(problem.parameters, self.start[problem.domain.scalar_columns], strict=True))
         with precision(np.float64):
             moves = np.asarray(_far_moves(term, np.float64(t), x[:, 0], parameters, self.directions, draft=True))
         return np.maximum(np.where(problem.geometric[:, None], x * np.exp(moves), x + moves), problem.floors[:, None])

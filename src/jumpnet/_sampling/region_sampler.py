@@ -75,10 +75,10 @@ class RegionSampler:
         """
         domain = self.domain
         first, last = domain.times
-        low, high = domain.box[:, domain.parameter_columns]
+        low, high = domain.box[:, domain.scalar_columns]
         points = np.empty((count, len(domain.columns)))
         points[:, domain.x_columns] = self._from_bits(rng.integers(0, 2**32, (domain.dimension + 1, count), np.uint32))
-        points[:, domain.parameter_columns] = rng.uniform(low, high, (count, len(low)))
+        points[:, domain.scalar_columns] = rng.uniform(low, high, (count, len(low)))
         v = 1 - rng.random(count)
         if last == first:
             power = 1

@@ -78,7 +78,7 @@ class Labeller:
         points, weights = self._task.region.draw(rng, count, _POWER)
         leaders = np.arange(count) // self.group * self.group
         points[:, 0] = points[leaders, 0]
-        points[:, self._domain.parameter_columns] = points[leaders, self._domain.parameter_columns]
+        points[:, self._domain.scalar_columns] = points[leaders, self._domain.scalar_columns]
         weights = weights[leaders]
         if self._importance:
             # At their true weights the optimiser would hardly notice them.

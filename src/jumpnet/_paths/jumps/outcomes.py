@@ -28,7 +28,7 @@ def _parts(problem: Problem, index: int) -> list[Jump]:
     jump = problem.jumps[index]
     if not isinstance(jump.marks, Discrete) or jump.marks.weights is None:
         return [jump]
-    samples = problem.parameter_samples if callable(jump.marks.weights) else problem.parameter_samples[:1]
+    samples = problem.scalar_samples if callable(jump.marks.weights) else problem.scalar_samples[:1]
     laws: list[Any] = [problem.marks(index, **values) for values in samples]
     if laws[0].values.shape[1] < laws[0].dimension and jump.clock == "shared":
         # Each component draws an outcome of its own.
