@@ -149,6 +149,8 @@ class Planner:
         notes = list(self._target.assumptions)
         if parameters := self.task.region.domain.parameters:
             notes.append(f"the error is averaged over {', '.join(parameters)}, each uniform on its range")
+        if memory := self.task.region.domain.memory:
+            notes.append(f"the error is averaged over the memory {', '.join(memory)}, each uniform in the region")
         terms = tuple(term.residual for term in self._terms)
         simulator = self._target.simulator(candidate.function)
         return attempt.Plan(self._pilot, simulator, terms, self._points, self.task.tolerance, tuple(notes))

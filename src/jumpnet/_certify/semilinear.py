@@ -102,7 +102,7 @@ class Semilinear:
             path_weights=np.exp(visits.log_weight[:, 0]),
             remaining=remaining,
             elapsed=times - starts[:, 0],
-            discount=np.exp(visits.log_discount[:, 0]),
+            discount=visits.discounted(np.ones_like(visits.cash))[:, 0],
         )
 
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
@@ -135,7 +135,7 @@ class Semilinear:
 
     def near(self, rng: np.random.Generator, values: Values, error: float) -> Self:
         simulator = self.pilot.simulator
-        source = simulator.model.source
+        source = simulator.model.contract.source
         assert source is not None
         points = self._visit(rng, self.region.draw(rng, _LIPSCHITZ_POINTS).points, 2).points
         u = values(points)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._core.evaluation import Function
 from .._paths.simulator import Simulator
+from .._problem.periods import main_dates
 from .._sampling.importance import remotest
 from .._sampling.pilot import Pilot, run_pilot
 from .._sampling.region_sampler import RegionSampler
@@ -34,7 +35,7 @@ def prepare(
     domain = double.problem.domain
     kind: type[Target] = Semilinear if double.problem.is_semilinear else Linear
     u = kind.first_u(double, rng, candidate)
-    region = RegionSampler(domain, np.append(double.model.knots, double.model.source_knots))
+    region = RegionSampler(domain, np.append(double.model.knots, double.model.source_knots), main_dates(double.problem))
     points = region.draw(rng, _PILOT_POINTS).points
     # Two points go to the ends of the parameters' ranges, where the marks' tails are heaviest.
     points[:2, domain.scalar_columns] = domain.box[:, domain.scalar_columns]

@@ -68,24 +68,28 @@ def dependence(program: Program, forms: Int[np.ndarray, " d"], mark: ArrayLike =
 
     `mark` has the shape of z, and is 0 in the components that always are.
     """
+    return _lifted(program.run(dependence_after, of_arguments(program, forms, mark)))
+
+
+def of_arguments(program: Program, forms: Int[np.ndarray, " d"], mark: ArrayLike = 1) -> dict[str, Dependence]:
     index = np.arange(len(forms), dtype=np.int32)
     is_read = forms > Form.FIXED
-    arguments = {name: _fixed(mark if name == "z" else 1) for name in program.uses}
+    arguments = {name: of_constant(mark if name == "z" else 1) for name in program.uses}
     arguments["x"] = Dependence(forms, np.where(is_read, index, _NOWHERE), np.where(is_read, -index, _NOWHERE))
-    return _lifted(program.run(_apply, arguments))
+    return arguments
 
 
-def _fixed(constant: ArrayLike) -> Dependence:
+def of_constant(constant: ArrayLike) -> Dependence:
     nowhere = np.broadcast_to(np.int32(_NOWHERE), np.shape(constant))
     form = np.where(np.asarray(constant) != 0, np.int8(Form.FIXED), np.int8(Form.ZERO))
     return Dependence(form, nowhere, nowhere)
 
 
 def _lifted(value: Dependence | np.ndarray) -> Dependence:
-    return value if isinstance(value, Dependence) else _fixed(value)
+    return value if isinstance(value, Dependence) else of_constant(value)
 
 
-def _apply(step: Step, *values: Dependence | np.ndarray) -> list[Dependence]:
+def dependence_after(step: Step, *values: Dependence | np.ndarray) -> list[Dependence]:
     inputs = [_lifted(value) for value in values]
     if len(step.outputs) > 1 or not all(entry.form.size for entry in inputs):
         return [_unknown(inputs, shape) for shape in step.shapes]
@@ -142,6 +146,8 @@ def _elementwise_form(step: Step, forms: list[np.ndarray]) -> np.ndarray:
             return _product_form(first, reciprocal)
         case "neg" | "convert_element_type" if step.is_float:
             return first
+        case "exp":
+            return np.where(first == Form.AFFINE, Form.EXPONENTIAL, general)
         case "log":
             return np.where(first == Form.EXPONENTIAL, Form.AFFINE, general)
         case "select_n":
@@ -199,4 +205,4 @@ def _unknown(inputs: list[Dependence], shape: tuple[int, ...]) -> Dependence:
     """The safe answer: each entry reads all that any input does, in no special form."""
     wholes = [entry.map(lambda part: part.max()) for entry in inputs if entry.form.size]
     form = np.array(Form.OTHER if any(whole.varies for whole in wholes) else Form.FIXED)
-    return _joined(form, [_fixed(1), *wholes]).map(lambda part: np.broadcast_to(part, shape))
+    return _joined(form, [of_constant(1), *wholes]).map(lambda part: np.broadcast_to(part, shape))

@@ -9,20 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from .._core import limits
 from .._core.arrays import namespace
 from .._core.errors import InputError, about
-from .._core.programs import Program
+from .._core.programs import Program, constant
 from .._core.variates import correlate, correlation_root
 from .._problem.equation import Problem
-from .._problem.laws import Normal
+from .._problem.laws import Constant, Normal
 from .compensator import mean_move
+from .contract_building import build_contract, scalar_program
 from .jumps.counts import poisson_window
 from .jumps.outcomes import with_rare_outcomes_apart
 from .lattice import find_lattice
 from .timeline import Coefficient, find_knots
+from .traced_contract import Action
 from .traced_model import Model, Term
 
 
@@ -68,12 +70,13 @@ def _term(problem: Problem, place: int, index: int, knots: np.ndarray, dtype: DT
     expected = _most_expected(problem, problem.program(intensity), knots)
     is_gaussian = isinstance(jump.marks, Normal) and sizes.degree("z") <= 1 and len(shape) < 2
     limit = limits.JUMPS if is_gaussian or "z" not in sizes.uses else limits.VISITED_JUMPS
+    marks = problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype)
     if expected > limit:
         raise InputError(f"intensity: with these marks a clock may expect {limit:,} jumps, not {expected:g}")
     term = Term(
         intensity=rates,
         size=sizes,
-        marks=problem.program(lambda **values: problem.marks(place, **values).prepared(), dtype),
+        marks=marks,
         index=index,
         clocks=clocks,
         mark_shape=shape,
@@ -81,10 +84,28 @@ def _term(problem: Problem, place: int, index: int, knots: np.ndarray, dtype: DT
         samples_compensator=jump.compensated and mean is None,
         # Where it varies the largest intensity is only sampled, so the table gets room; a path beyond it is an error.
         window=poisson_window(2 * expected if rates.uses else expected),
+        has_marks_by_path=bool(marks.uses.intersection(problem.memory)),
     )
     if mean is None:
         return _BuiltTerm(term, None)
     return _BuiltTerm(term, lambda **values: intensity(**values) * mean(**values))
+
+
+def _event_term(problem: Problem, action: Action, dtype: DTypeLike) -> Term:
+    intensity = problem.events[action.index].intensity
+    assert intensity is not None
+    return Term(
+        intensity=problem.program(_broadcast(problem.function(intensity, *"tx"), (1,)), dtype),
+        size=constant(np.zeros(problem.dimension, dtype)),
+        marks=problem.program(lambda **_: Constant(np.zeros(1)).resolved(1).prepared(), dtype),
+        index=action.index,
+        clocks=1,
+        mark_shape=(),
+        is_gaussian=False,
+        samples_compensator=False,
+        window=poisson_window(0),
+        action=action,
+    )
 
 
 @jax.jit
@@ -134,9 +155,22 @@ def _timelines(problem: Problem) -> _Timelines:
         dynamics = [item for rate in rates for item in traced(rate, "tx")]
         for index, jump in enumerate(problem.jumps):
             dynamics += traced(jump.size, "txz", problem.mark_shape(index))
+        # What happens between dates is read along a path too.
+        undated = [event for event in problem.events if not event.is_dated]
+        dynamics += [item for event in undated for part in event.parts.values() for item in traced(part, "tx")]
         knots = find_knots(problem, dynamics)
         _TIMELINES[problem] = _Timelines(knots, find_knots(problem, traced(problem.source, "txu")))
     return _TIMELINES[problem]
+
+
+def _sigma(problem: Problem) -> Callable[..., Array]:
+    """The diffusion. A correlation that reads memory differs by path, so it is given a matrix to be folded into."""
+    sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
+    if problem.correlation is None or len(problem.program(sigma).shape) == 2:
+        return sigma
+    if not problem.program(problem.function(problem.correlation)).uses.intersection(problem.memory):
+        return sigma
+    return lambda **values: sigma(**values) * np.eye(problem.dimension)
 
 
 def build(problem: Problem, dtype: DTypeLike) -> Model:
@@ -149,7 +183,7 @@ def build(problem: Problem, dtype: DTypeLike) -> Model:
     for place, index in enumerate(origins):
         with about(f"process.jumps[{index}]"):
             built.append(_term(problem, place, index, timelines.dynamics, dtype))
-    sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
+    sigma = _sigma(problem)
     shape = problem.program(sigma).shape
     is_matrix = len(shape) == 2
     rate = problem.function(problem.drift, *"tx")
@@ -171,27 +205,24 @@ def build(problem: Problem, dtype: DTypeLike) -> Model:
             total = total - geometric / 2 * (variance.sum(1) if is_matrix else variance)
         return total - sum(compensator(**values) for _, compensator in built if compensator)
 
-    def scalar(value: ArrayLike | Callable[..., object], arguments: str) -> Program:
-        return problem.program(_broadcast(problem.function(value, *arguments), ()), dtype)
-
-    has_source = callable(problem.source) or np.any(problem.source)
+    contract = build_contract(problem, dtype)
     model = Model(
         drift=problem.program(drift, dtype),
         diffusion=problem.program(diffusion, dtype),
         correlation=problem.program((lambda **_: None) if is_matrix else factor, dtype),
-        terms=tuple(term for term, _ in built),
-        terminal=scalar(problem.terminal, "x"),
-        source=scalar(problem.source, "txu") if has_source else None,
-        discount=scalar(problem.discount, "tx"),
+        terms=(*(term for term, _ in built), *(_event_term(problem, action, dtype) for action in contract.random)),
+        contract=contract,
+        discount=scalar_program(problem, problem.discount, "tx", dtype),
         geometric=geometric,
         floors=problem.floors.astype(dtype) if problem.floor else None,
         knots=timelines.dynamics.astype(dtype),
         source_knots=timelines.source.astype(dtype),
         lattice=None,
         kinds=frozenset(geometric.tolist()),
-        parameters=tuple(problem.parameters),
+        memory=tuple(problem.memory),
+        scalars=problem.domain.scalars,
     )
-    compares = not all(program.is_continuous("x") for program in (*model.payoffs, *model.dynamics))
+    compares = not all(program.is_continuous("x") for program in (*model.contract.programs, *model.dynamics))
     if compares and dtype == np.float64:
         return replace(model, lattice=find_lattice(problem, model.drift, model.diffusion))
     return model

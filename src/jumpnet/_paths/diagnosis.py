@@ -55,32 +55,42 @@ def diagnose(simulator: Paths, point: np.ndarray, seed: np.ndarray, level: int) 
     for term in model.terms:
         rates = simulator.evaluate(term.intensity, finite if "x" in term.intensity.uses else visited)
         if not (rates >= 0).all():
-            return f"process.jumps[{term.index}].intensity: is negative or NaN {origin}"
+            return f"{term.key}.intensity: is negative or NaN {origin}"
     if np.isposinf(visits.log_weight).any():
         return f"process.jumps: over {MOST_JUMPS:,} jumps come {origin}; the intensity explodes, or is past the limit"
-    if len(finite) < len(visited):
+    if len(finite) < len(visited) and np.isfinite(visits.cash).all():
         return _state_fault(model, bool(np.isinf(visited).any()), origin)
     if fails(model.discount, visited):
         return f"equation.discount: is NaN or infinite {origin}"
     if np.isnan(visits.log_weight).any():
-        peak = ", or has a narrow peak in a parameter's range" if model.parameters else ""
+        peak = ", or has a narrow peak in a parameter's range" if model.scalars else ""
         return f"process.jumps: an intensity is negative or not finite{peak} {origin}"
     if (visits.log_discount > np.log(np.finfo(simulator.dtype).max)).any():
         return f"equation.discount: is so far below zero that the value is infinite {origin}"
-    if fails(model.terminal, visited[visited[:, 0] == problem.horizon]):
+    if not np.isfinite(visits.cash).all():
+        return f"{_doubtful_events(model)}: what is paid or set is NaN or infinite {origin}"
+    # Nothing is read where the contract has ended.
+    visited = visited[np.r_[True, visits.survival.ravel() > 0]]
+    if fails(model.contract.terminal, visited[visited[:, 0] == problem.horizon]):
         return f"equation.terminal: the payoff is NaN or infinite {origin}"
-    if model.source and ("u" in model.source.uses or fails(model.source, visited)):
+    if model.contract.source and ("u" in model.contract.source.uses or fails(model.contract.source, visited)):
         return f"equation.source: is NaN or infinite {origin}"
-    payoffs = "equation.terminal or equation.source" if model.source else "equation.terminal"
+    payoffs = "equation.terminal or equation.source" if model.contract.source else "equation.terminal"
     if any(program.may_make_nan or "x" in program.uses for program in model.dynamics):
         return f"{payoffs}: the payoff is NaN or infinite, or else the state is, {origin}; it happens rarely"
     return f"{payoffs}: the payoff is NaN or infinite {origin}"
 
 
+def _doubtful_events(model: Model) -> str:
+    actions = [action for action in model.contract.actions if any(part.may_make_nan for part in action.effects)]
+    return " or ".join(f"events[{action.index}]" for action in actions) or "events"
+
+
 def _state_fault(model: Model, has_overflowed: bool, origin: str) -> str:
     """The state that a coefficient failed at is lost, so the coefficients' structure says which could have."""
     named = [("process.diffusion", model.diffusion), ("process.drift", model.drift)]
-    named += [(f"process.jumps[{term.index}].size", term.size) for term in model.terms]
+    named += [(f"{term.key}.size", term.size) for term in model.terms]
+    named += [(f"events[{action.index}].set", action.x) for action in model.contract.actions if action.x]
     named += [("process.correlation", model.correlation)]
     suspects = {key: program for key, program in named if program.may_make_nan}
     if has_overflowed or not suspects:

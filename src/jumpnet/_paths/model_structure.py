@@ -39,13 +39,17 @@ class Structure:
 
     def on(self, program: Program, coordinates: Coordinates, term: Term | None = None) -> Dependence:
         """How a program depends on the displacement of some of the coordinates."""
+        return dependence(program, self.forms(coordinates), self._mark(term) if term else 1)
+
+    def forms(self, coordinates: Coordinates) -> np.ndarray:
+        """Of each coordinate, as a function of the displacement of some of them."""
         forms = np.where(self.problem.geometric, Form.EXPONENTIAL, Form.AFFINE)
         forms = np.where(np.isfinite(self.problem.floors), Form.OTHER, forms)
-        return dependence(program, np.where(coordinates, forms, Form.FIXED), self._mark(term) if term else 1)
+        return np.where(coordinates, forms, Form.FIXED)
 
     def _mark(self, term: Term) -> np.ndarray:
         """For each component of a mark, whether it can be other than zero."""
-        if term.clocks > 1 or self.problem.jumps[term.index].marks.has_functions:
+        if term.action or term.clocks > 1 or self.problem.jumps[term.index].marks.has_functions:
             return np.ones(term.mark_shape)
         return np.any(self.problem.marks(term.index).support(), axis=0).reshape(term.mark_shape)
 
@@ -66,7 +70,17 @@ class Structure:
     def needs_no_steps(self) -> bool:
         """Whether the displacement is a normal draw plus compound Poisson sums, with laws that do not depend on x."""
         has_fixed_jumps = not any(term.samples_compensator or "t" in term.size.uses for term in self.model.terms)
-        return has_fixed_jumps and not self.dynamics_use("x")
+        return has_fixed_jumps and self.may_sum_jumps and not self.dynamics_use("x")
+
+    @property
+    def may_sum_jumps(self) -> bool:
+        """Whether the contract lets jumps wait for the next date, and all paths have the same jump terms."""
+        model = self.model
+        return not model.contract.acts_between_dates and not model.reads_memory(*model.jump_programs)
+
+    @property
+    def has_no_discount(self) -> bool:
+        return bool(self.discount.form == Form.ZERO)
 
     @cached_property
     def is_noisy(self) -> Coordinates:

@@ -5,6 +5,7 @@ dimension. A path taken at random from a replicate is uniform, so replicates are
 is a function of (seed, path, dimension) alone, so no result depends on how work is split among devices.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from .._core.arrays import Int, Seeds, pytree
 SOBOL_DIMENSIONS = 21_201
 # The best dimensions, which go to the first draws of as many lead rows.
 FIRST_DRAWS = 6
+# Between dates, the intervals of a path share this many Sobol draws of each stream.
+_DRAWS_IN_INTERVALS = 32
 # 2^32 over the golden ratio. It is odd, so its multiples run through all words.
 _GOLDEN = np.uint32(0x9E3779B9)
 
@@ -81,6 +84,11 @@ def _words(seed: Array, start: int, count: int) -> Array:
     return _mix(_mix(seed[0] + (start + jnp.arange(count, dtype=jnp.uint32)) * _GOLDEN) ^ seed[1])
 
 
+def draws_in_interval(intervals: int) -> int:
+    """The most Sobol draws that a stream gets in each of so many intervals."""
+    return _DRAWS_IN_INTERVALS // intervals
+
+
 @dataclass
 class _Pool:
     """Sobol dimensions, of which those from `free` up to `end` have not been handed out."""
@@ -120,6 +128,17 @@ class Noise:
         self._bulk = _Pool(leads, dimensions)
         # The number of the next hashed word. The shifts have taken those before it.
         self._hashed = dimensions
+        self._interval: Array | int = 0
+        self._intervals = 1
+
+    def for_interval(self, number: Array, intervals: int) -> "Noise":
+        """Independent noise for each interval between dates. Nothing more may be taken from this one."""
+        other = copy.copy(self)
+        other._best, other._leads, other._bulk = map(copy.copy, (self._best, self._leads, self._bulk))
+        other._counter = lax.optimization_barrier(_mix(self._counter ^ _mix((number.astype(jnp.uint32) + 1) * _GOLDEN)))
+        other._interval = number
+        other._intervals = intervals
+        return other
 
     def _reserve(self, size: int, draws: int, is_lead: bool) -> _Reserved:
         """Sobol dimensions for as many of the draws as there is room for."""
@@ -135,12 +154,16 @@ class Noise:
         return _Reserved(first, start, draws)
 
     def _rows(self, size: int, wanted_draws: int, is_lead: bool) -> Callable[[Array | int], Array]:
-        first, start, draws = self._reserve(size, wanted_draws, is_lead)
+        if self._intervals > 1:
+            wanted_draws = min(wanted_draws, draws_in_interval(self._intervals))
+        first, start, reserved = self._reserve(size, wanted_draws * self._intervals, is_lead)
+        draws = reserved // self._intervals
         words = lax.optimization_barrier(_words(self._seed, self._hashed, size))[:, None]
         self._hashed += size
 
         def net(draw: Array | int) -> Array:
-            row = jnp.where(draw == 0, first, start + draw * size)
+            place = draw * self._intervals + self._interval
+            row = jnp.where(place == 0, first, start + place * size)
             table, shift = (lax.dynamic_slice_in_dim(a, row, size) for a in (self._table, self._shift))
             return table ^ shift[:, None]
 

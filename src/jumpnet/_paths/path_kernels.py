@@ -15,11 +15,15 @@ from .._core.kernels import kernel
 from .._core.lanes import Resident
 from .._core.programs import Program
 from .._problem.region import Domain
+from .dates.date_bridge import groups_of
+from .dates.fold import follow
+from .dates.itinerary import Itinerary, itineraries
 from .lockstep import BLOCKS
-from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, sobol
+from .noise import FIRST_DRAWS, SOBOL_DIMENSIONS, Noise, Sobol, draws_in_interval, sobol
 from .schemes.scheme import Scheme
-from .state import Forcing, Interval, Probe, Setting, State
-from .valuation import position_of, summaries, summary_columns
+from .state import Forcing, Interval, Probe, Setting, State, position_of
+from .traced_model import Model
+from .valuation import summaries, summary_columns
 from .visits import Visits
 
 # The bulk rows get at most this many Sobol dimensions, unless their first draws alone need more.
@@ -63,7 +67,7 @@ class CallShape(NamedTuple):
 
 
 class _Rows(NamedTuple, Generic[_Array]):
-    """`Starts` as a kernel takes them. The columns of `shared` are t, the span, and then the parameters."""
+    """`Starts` as a kernel takes them. The columns of `shared` are an `Itinerary`, and then the scalars."""
 
     shared: _Array
     x: _Array
@@ -80,6 +84,12 @@ class _Dimensions(NamedTuple):
 def _dimensions(scheme: Scheme) -> _Dimensions:
     model = scheme.model
     brownian, jumps = scheme.draws()
+    intervals = len(model.contract.dates)
+    if intervals > 1:
+        # A scheme has up to two streams for the Brownian motion's detail, and three for each term.
+        each = draws_in_interval(intervals)
+        brownian = groups_of(intervals) + intervals * min(brownian - 1, 2 * each)
+        jumps = [intervals * min(draws, 3 * each) for draws in jumps]
     on_shared_clocks = sum(draws for draws, term in zip(jumps, model.terms, strict=True) if term.clocks == 1)
     leads = FIRST_DRAWS + brownian + on_shared_clocks
     bulk = model.drivers * brownian + model.dimension * sum(jumps)
@@ -132,8 +142,8 @@ class PathKernels:
         """With rows of zeros up to this height."""
         domain = self._domain
         first_members = starts.points[:, 0]
-        t = first_members[:, 0]
-        shared = np.column_stack([t, starts.until - t, first_members[:, domain.scalar_columns]])
+        ways = itineraries(np.append(domain.dates, domain.horizon), first_members[:, 0], starts.until)
+        shared = np.column_stack([*ways, first_members[:, domain.scalar_columns]])
         return _Rows(
             _padded(shared, height, self._dtype),
             _padded(starts.points[..., domain.x_columns], height, self._dtype),
@@ -147,9 +157,10 @@ def _padded(rows: np.ndarray, height: int, dtype: DTypeLike) -> np.ndarray:
     return padded
 
 
-def _unpacked(scheme: Scheme, shared: Array, level: Array) -> tuple[Setting, Interval]:
-    parameters = dict(zip(scheme.model.parameters, shared[2:], strict=True))
-    return Setting(parameters, level), Interval(t=shared[0], span=shared[1:2])
+def _unpacked(scheme: Scheme, shared: Array, level: Array) -> tuple[Setting, Itinerary[Array]]:
+    count = len(Itinerary._fields)
+    parameters = dict(zip(scheme.model.scalars, shared[count:], strict=True))
+    return Setting(parameters, level), Itinerary(*shared[:count])
 
 
 @kernel("wrt", "shape")
@@ -169,8 +180,8 @@ def _run(
         row, number = jnp.divmod(jnp.minimum(index, blocks.rows * blocks.each - 1), blocks.each)
         own = _Rows(*(array[row] for array in rows))
         noise = functools.partial(Noise, table, _dimensions(scheme).leads, own.seeds, blocks.first + number)
-        setting, interval = _unpacked(scheme, own.shared, blocks.level)
-        return summaries(scheme, noise, setting._replace(antithetic=blocks.antithetic), interval, own.x, u, wrt)
+        setting, way = _unpacked(scheme, own.shared, blocks.level)
+        return summaries(scheme, noise, setting._replace(antithetic=blocks.antithetic), way, own.x, u, wrt)
 
     def fill(index: Array, results: Array) -> Array:
         indices = index * shape.at_once + jnp.arange(shape.at_once, dtype=jnp.int32)
@@ -186,31 +197,37 @@ def _run(
 def _visit(
     scheme: Scheme, table: Sobol, rows: _Rows[Array], level: Array, forcing: Forcing, probes: Probe
 ) -> Float[Array, "rows fields paths"]:
+    def cross(noise: Noise, setting: Setting, interval: Interval, state: State) -> tuple[State, float]:
+        return scheme.realise(noise, setting)(state, interval), 0.0
+
     def row(own: _Rows[Array], probe: Probe) -> Array:
         noise = Noise(table, _dimensions(scheme).leads, own.seeds, jnp.uint32(0))
-        setting, interval = _unpacked(scheme, own.shared, level)
-        advance = scheme.realise(noise, setting._replace(forcing=forcing, probe=probe))
-        state = advance(State.at(own.x.T), interval).for_each(noise.paths)
-        return jnp.vstack([position_of(scheme.model, state), state.y, state.log_discount, state.log_weight])
+        setting, way = _unpacked(scheme, own.shared, level)
+        state, _ = follow(scheme, noise, setting._replace(forcing=forcing, probe=probe), way, own.x.T, cross)
+        memory = [state.memory.get(name, setting.parameters[name]) for name in scheme.model.memory]
+        cash, survival = (0.0, 1.0) if state.account is None else state.account[1:]
+        numbers = [*memory, state.log_discount, state.log_weight, cash, survival]
+        parts = [position_of(scheme.model, state), state.y, *(jnp.reshape(part, (1, -1)) for part in numbers)]
+        return jnp.vstack([jnp.broadcast_to(part, (len(part), noise.paths)) for part in parts])
 
     return jax.vmap(row, axis_name=BLOCKS)(rows, probes)
 
 
-def visit_fields(dimension: int) -> int:
+def visit_fields(model: Model) -> int:
     """How many numbers `PathKernels.visit` gives for each path."""
-    return 2 * dimension + 2
+    return 2 * model.dimension + len(model.memory) + 4
 
 
-def unpacked_visits(packed: Float[np.ndarray, "rows fields paths"]) -> Visits:
-    position, displacement = np.split(packed[:, :-2], 2, axis=1)
-    return Visits(position, displacement, log_discount=packed[:, -2], log_weight=packed[:, -1])
+def unpacked_visits(packed: Float[np.ndarray, "rows fields paths"], dimension: int) -> Visits:
+    position, displacement, memory, numbers = np.split(packed, [dimension, 2 * dimension, -4], axis=1)
+    return Visits(position, displacement, memory, *numbers.swapaxes(0, 1))
 
 
 def evaluate_once(
     program: Program, domain: Domain, points: Points, u: Float[np.ndarray, " n"], in_u: bool, draft: bool
 ) -> Float[np.ndarray, " n"]:
     """A coefficient, or its derivative in u, in one call. It needs no scheme."""
-    arguments = dict(zip(domain.parameters, points[:, domain.scalar_columns].T, strict=True))
+    arguments = dict(zip(domain.scalars, points[:, domain.scalar_columns].T, strict=True))
     arguments |= {"t": points[:, 0], "x": points[:, domain.x_columns], "u": u}
     return np.asarray(_evaluate(program, arguments, in_u, draft=draft))
 

@@ -19,10 +19,12 @@ _DRAFT_SIZE = 2**17
 
 
 class Rates(NamedTuple):
-    """The first four have shape (rows, paths), and are a step times a rate that the step must resolve.
+    """The first five have shape (rows, paths), and are a step times a rate that the step must resolve.
 
     `drift` is the spectral radius of the drift's Jacobian, and `explicit` that of the part which the step does not
     integrate exactly. `discount` is zero unless it varies between jumps, and `jumps` counts those that cut a step.
+    `corridor` is one over the time that the noise takes to cross between two barriers. A longer step cannot tell which
+    of them is hit first.
     The last two are (rows, d), summed over paths: (new - old)^2 and new^2 + old^2, for the diffusion before and after
     one step's noise. Unlike a derivative, that stays finite for a square root at zero.
     """
@@ -31,6 +33,7 @@ class Rates(NamedTuple):
     explicit: np.ndarray
     discount: np.ndarray
     jumps: np.ndarray
+    corridor: np.ndarray
     noise_change: np.ndarray
     noise: np.ndarray
 
@@ -62,6 +65,17 @@ def _spectral_radius(multiply: Callable[[Array], Array], start: Array) -> Array:
     return jnp.exp(log_growths[_POWER_ITERATIONS // 2 :].mean(0))
 
 
+def _corridor(scheme: Stepped, at: Coefficients, time: Array, y: Array) -> Array:
+    """From the two margins that are least, in standard deviations for a unit of time."""
+    distances = [jnp.full((2, y.shape[1]), np.inf)]
+    for barrier in scheme.barriers:
+        if barrier.variances is not None and not barrier.is_exact:
+            scores = at.read(barrier.margins, time, y) / jnp.sqrt(at.read(barrier.variances, time, y))
+            distances.append(jnp.nan_to_num(scores, nan=np.inf).max(1) + 0 * y[0])
+    nearest = jnp.sort(jnp.concatenate(distances), 0)[:2]
+    return nearest.sum(0) ** -2
+
+
 @kernel()
 def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[Array, ...]:
     model = scheme.model
@@ -69,7 +83,7 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
 
     def row(points: Array, h: Array) -> tuple[Array, ...]:
         time = points[0, 0]
-        parameters = dict(zip(model.parameters, points[0, 1 + d :], strict=True))
+        parameters = dict(zip(model.scalars, points[0, 1 + d :], strict=True))
         at = Coefficients(model, parameters, x=points[:, 1 : 1 + d].T)
         y = jnp.zeros((d, len(points)))
         moving = scheme.flow.diagonal.is_moving[:, None]
@@ -86,6 +100,6 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
         shock = model.shock(old, correlate(model.correlation(**at.parameters), draws[: model.drivers]))
         new = at.diffusion(time, shock * jnp.sqrt(h))
         sums = (jnp.nan_to_num(part, posinf=0).reshape(d, -1).sum(1) for part in ((new - old) ** 2, new**2 + old**2))
-        return h * drift, h * explicit, h * discount, h * jumps, *sums
+        return h * drift, h * explicit, h * discount, h * jumps, h * _corridor(scheme, at, time, y), *sums
 
     return jax.vmap(row)(points, steps)

@@ -43,6 +43,8 @@ _COST_OF_SOURCE = 1.7
 # An accelerator needs far more numbers at once than a core does to be busy.
 _NUMBERS_ON_ACCELERATOR = 2**24
 _MOST_BLOCKS_AT_ONCE = 2**15
+# Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
+VISIT_PATHS = 16
 # For one call of `visit`.
 _VISIT_PATHS_ON_CPU = 2**11
 _VISIT_ROWS_ON_ACCELERATOR = 2**14
@@ -111,20 +113,29 @@ class Simulator:
         """Plan for paths on which each term has this many jumps in this span. It changes what each level means."""
         self.jumps = [float(count) for count in jumps]
         self.span = span
+        # The intervals between dates that such a path crosses.
+        self.intervals = 1 + int((self.problem.domain.dates > self.problem.horizon - span).sum())
         self.scheme = self.scheme.for_jumps(self.jumps, span)
         self._kernels = PathKernels(self.scheme, self._table, self.problem.domain, self.dtype)
 
     @property
     def segments(self) -> float:
         """About how many steps a path has on level 0."""
-        return self.scheme.segments(self.jumps)
+        return self.intervals * self.scheme.segments(self._jumps_in_interval)
+
+    @property
+    def _jumps_in_interval(self) -> list[float]:
+        return [count / self.intervals for count in self.jumps]
 
     def cost(self, level: int = 0, group: int = 1) -> float:
         """A model of the work for one path of each point of a group, in about a nanosecond of one core.
 
         Plans are made from it, and never from a clock, so that a seed fixes the result.
         """
-        return self.scheme.cost(level, group, self.width, self.jumps) * (_COST_OF_SOURCE if self.model.source else 1)
+        contract = self.model.contract
+        crossing = self.scheme.cost(level, group, self.width, self._jumps_in_interval)
+        events = sum(1.0 for event in contract.dated if not event.is_sparse)
+        return self.intervals * (crossing * (_COST_OF_SOURCE if contract.source else 1) + events)
 
     def compile_ahead(self) -> None:
         """Start compiling `run` for single points on a free lane, while the caller does something else."""
@@ -196,9 +207,9 @@ class Simulator:
 
         firsts = range(0, count, height)
         jobs = [functools.partial(job, first) for first in firsts]
-        shapes = [(min(height, count - first), visit_fields(self.problem.dimension), paths) for first in firsts]
+        shapes = [(min(height, count - first), visit_fields(self.model), paths) for first in firsts]
         results = spread(jobs, shapes, height * paths * self.cost(level), self.budget, self.dtype)
-        return unpacked_visits(np.concatenate(results))
+        return unpacked_visits(np.concatenate(results), self.problem.dimension)
 
     def checked(self, visits: Visits, points: Points, seeds: Seeds, level: int) -> Visits:
         """The visits that came from these arguments, or a refusal that says why some are not finite."""
@@ -224,11 +235,26 @@ class Simulator:
         return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)
 
     def payoff(self, points: Points) -> Float[np.ndarray, " n"]:
-        """g at points, which sees the floors as every coefficient does."""
-        x = self.problem.domain.x_columns
-        floored = points.copy()
-        floored[:, x] = np.maximum(points[:, x], self.problem.floors)
-        return self.evaluate(self.model.terminal, floored)
+        """u at the horizon, whatever the points' own t: the events there, and then g."""
+        ends = np.column_stack([np.full(len(points), self.problem.horizon), points[:, 1:]])
+        return self.closing(self.at_once(ends), ends)[:, 0]
+
+    def at_once(self, points: Points) -> Visits:
+        """One path from each point, after the events at its own time."""
+        if self.model.contract.actions:
+            visits = self.visit(points, np.zeros((len(points), 2), np.uint32), VISIT_PATHS, 0, points[:, 0])
+            return Visits(*(part[..., :1] for part in visits))
+        domain = self.problem.domain
+        # The payoff sees the floors, as every coefficient does.
+        x = np.maximum(points[:, domain.x_columns], self.problem.floors)[..., None]
+        zeros = np.zeros((len(points), 1))
+        return Visits(x, np.zeros_like(x), points[:, domain.memory_columns, None], zeros, zeros, zeros, zeros + 1)
+
+    def closing(self, visits: Visits, starts: Points) -> Float[np.ndarray, "n paths"]:
+        """The value of paths that have reached the horizon, but for their weights and any source."""
+        points = visits.as_points(starts, np.full(len(starts), self.problem.horizon))
+        terminal = self.evaluate(self.model.contract.terminal, points.reshape(-1, starts.shape[1]))
+        return visits.cash + visits.discounted(terminal.reshape(visits.cash.shape))
 
     def _blocks_at_once(self, paths: int, group: int = 1) -> int:
         """How many blocks of this many paths run together."""
@@ -248,7 +274,7 @@ class Simulator:
 def _width(scheme: Scheme) -> int:
     """The most numbers that one path holds at once."""
     model = scheme.model
-    programs = (model.diffusion, model.terminal, model.drift, *model.jump_programs)
+    programs = (model.diffusion, model.contract.terminal, model.drift, *model.jump_programs)
     varying = [program for program in programs if program.uses & {"t", "x", "z"}]
     sizes = [math.prod(step.shape) for program in varying for step in program.code.steps]
     return max(model.dimension, model.drivers, scheme.width, *sizes)

@@ -1,11 +1,14 @@
 """What a scheme is given and what it carries. Paths lie on the last axis, which has length 1 where all agree."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .._core.arrays import Float, Int
 from .._core.programs import Program
@@ -15,7 +18,7 @@ from .traced_model import Model, over_paths
 class Forcing(NamedTuple):
     """A term is simulated with at least `least` expected jumps, if it has any. Each path's weight undoes that."""
 
-    least: float
+    least: Array | float
 
     def simulated(self, expected: Array, clocks: int) -> Array:
         """The expected count to simulate on each of a term's clocks."""
@@ -49,13 +52,18 @@ class Probe(NamedTuple):
 
 
 class Setting(NamedTuple):
-    """Level l has 2^l times the steps of level 0. `antithetic`, 1 or -1, multiplies the finest Brownian detail."""
+    """Level l has 2^l times the steps of level 0. `antithetic`, 1 or -1, multiplies the finest Brownian detail.
+
+    `parameters` has the memory at the start too. `increment`, if given, is the whole interval's Brownian one, as
+    independent standard normals, which the scheme then does not draw.
+    """
 
     parameters: dict[str, Array]
     level: Array
     antithetic: Array | int = 1
     forcing: Forcing = FORCED
     probe: Probe | None = None
+    increment: Float[Array, "drivers paths"] | None = None
 
 
 class Interval(NamedTuple):
@@ -65,22 +73,61 @@ class Interval(NamedTuple):
     span: Float[Array, " #paths"]
 
 
+class Account(NamedTuple):
+    """What events have done. `cash` is discounted to the start, and `survival` is the chance that none has stopped."""
+
+    memory: dict[str, Float[Array, " #paths"]]
+    cash: Float[Array, " #paths"]
+    survival: Float[Array, " #paths"]
+
+
 class State(NamedTuple):
-    """Paths that began at x and have been displaced by y, with the discount and the weight gathered on the way."""
+    """Paths that began at x, or were put there, and have been displaced by y, with what they gathered on the way.
+
+    Only a contract with events has an `account`. `watched` is what the barriers carry through an interval.
+    """
 
     x: Float[Array, " d #paths"]
     y: Float[Array, " d #paths"]
     log_discount: Float[Array, " #paths"]
     log_weight: Float[Array, " #paths"]
+    account: Account | None = None
+    watched: Any = None
 
     @classmethod
     def at(cls, x: Array) -> "State":
         return cls(x, jnp.zeros((len(x), 1)), jnp.zeros(1), jnp.zeros(1))
 
-    def for_each(self, paths: int) -> "State":
+    @property
+    def memory(self) -> dict[str, Array]:
+        """Where events can have changed it. The parameters have the memory at the start."""
+        return {} if self.account is None else self.account.memory
+
+    def for_each(self, paths: int, *, in_x: bool = False) -> "State":
         """With room for each path to differ, as the carry of a loop needs."""
-        y = jnp.broadcast_to(self.y, (len(self.y), paths))
-        return State(self.x, y, jnp.broadcast_to(self.log_discount, paths), jnp.broadcast_to(self.log_weight, paths))
+        wide = jax.tree.map(lambda part: jnp.broadcast_to(part, (*part.shape[:-1], paths)), self)
+        return wide if in_x else wide._replace(x=self.x)
+
+    def while_alive(self, values: Array) -> Array:
+        """The values times the survival. They need not exist where the contract has ended."""
+        if self.account is None:
+            return values
+        return jnp.where(self.account.survival > 0, self.account.survival * values, 0)
+
+    def held_if_ended(self, earlier: "State", *, in_y: bool = True) -> "State":
+        """Paths whose contract had ended stay as they were, since the coefficients need not exist where they are."""
+        if earlier.account is None:
+            return self
+        is_alive = earlier.account.survival > 0
+        return self._replace(
+            y=jnp.where(is_alive, self.y, earlier.y) if in_y else self.y,
+            log_discount=jnp.where(is_alive, self.log_discount, earlier.log_discount),
+            log_weight=jnp.where(is_alive, self.log_weight, earlier.log_weight),
+        )
+
+
+def position_of(model: Model, state: State) -> Array:
+    return lax.optimization_barrier(model.position(state.x, state.y, is_y_shared=True))
 
 
 def _no_correlation(**parameters: Array) -> None:
@@ -98,9 +145,14 @@ class Coefficients(NamedTuple):
     parameters: dict[str, Array]
     x: Array
     compensator_marks: tuple[Array, ...] = ()
+    memory: Mapping[str, Array] = MappingProxyType({})
+
+    def seeing(self, state: State) -> "Coefficients":
+        """With what events have made of x and the memory."""
+        return self if state.account is None else self._replace(x=state.x, memory=state.memory)
 
     def read(self, program: Program, time: Array, y: Array, **more: Array) -> Array:
-        return over_paths(program, self.parameters, t=time, x=self.model.position(self.x, y), **more)
+        return over_paths(program, self.parameters, t=time, x=self.model.position(self.x, y), **self.memory, **more)
 
     def drift(self, time: Array, y: Array) -> Array:
         total = self.read(self.model.drift, time, y)

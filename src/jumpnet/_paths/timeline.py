@@ -82,7 +82,7 @@ def find_knots(problem: Problem, coefficients: list[Coefficient]) -> np.ndarray:
     if not coefficients:
         return np.array([0.0, problem.horizon])
     samples = problem.scalar_samples
-    has_parameters = any(program.uses & set(problem.parameters) for program, _ in coefficients)
+    has_parameters = any(program.uses & set(problem.domain.scalars) for program, _ in coefficients)
     chosen = np.unique(np.linspace(0, len(samples) - 1, _PARAMETER_SAMPLES if has_parameters else 1).astype(int))
     found = [_Scan(problem, coefficients, samples[index]).search() for index in chosen]
     knots = _distinct(np.concatenate([each.knots for each in found]), problem.horizon)

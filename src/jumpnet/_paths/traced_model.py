@@ -15,11 +15,13 @@ from jax import Array, lax
 
 from .._core.arrays import STATIC, Bool, Float, pytree
 from .._core.programs import Program
+from .._problem.laws import Law
 from .lattice import Lattice, snapped
 from .noise import Noise
+from .traced_contract import Action, Contract
 
 
-def over_paths(program: Program, parameters: dict[str, Array], **arguments: Array) -> Array:
+def over_paths(program: Program, parameters: dict[str, Array], /, **arguments: Array) -> Array:
     """Evaluate for each path. Arguments have paths on their last axis, except that t may be one number."""
     varying = {name: value for name, value in arguments.items() if jnp.ndim(value)}
     return program.over_columns(varying, parameters | arguments)
@@ -35,12 +37,15 @@ class Mark(NamedTuple):
 @pytree
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A jump term of the problem, or a part of one. On own clocks, `size` takes one mark for each coordinate."""
+    """A jump term of the problem, or a part of one. On own clocks, `size` takes one mark for each coordinate.
+
+    An event at a random rate is a term too, whose jumps have no size and carry out its `action`.
+    """
 
     intensity: Program
     size: Program
     marks: Program
-    # Its place among the problem's jumps.
+    # Its place among the problem's jumps, or events.
     index: int = field(metadata=STATIC)
     clocks: int = field(metadata=STATIC)
     mark_shape: tuple[int, ...] = field(metadata=STATIC)
@@ -52,29 +57,40 @@ class Term:
     window: int = field(metadata=STATIC)
     # Its marks are a far tail of the law, drawn with weights.
     is_tilted: bool = field(default=False, metadata=STATIC)
+    # The law of its marks depends on memory, and so differs from path to path.
+    has_marks_by_path: bool = field(default=False, metadata=STATIC)
+    action: Action | None = None
+
+    @property
+    def key(self) -> str:
+        return f"process.jumps[{self.index}]" if self.action is None else f"events[{self.index}]"
 
     @property
     def has_closed_sum(self) -> bool:
         """Whether its jumps can be added up without visiting each."""
         return self.is_gaussian or "z" not in self.size.uses
 
-    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[[Array | int], Mark]:
-        """A function from a jump's number to its mark."""
+    def mark_stream(self, noise: Noise, parameters: dict[str, Array], draws: int) -> Callable[..., Mark]:
+        """A function from a jump's number, and the paths' memory if the law may read it, to the mark."""
         law = self.marks(**parameters)
-        if len(self.mark_shape) == 2:
-            whole = noise.stream(self.clocks * (law.dimension + 1), draws, lead=False)
+        is_for_each_clock = len(self.mark_shape) == 2
+        size = self.clocks * (law.dimension + 1) if is_for_each_clock else max(self.clocks, law.dimension)
+        stream = noise.stream(size, draws, lead=self.clocks == 1)
 
-            def for_each_clock(number: Array | int) -> Mark:
-                bits = whole(number).bulk.reshape(self.clocks, -1, noise.paths)
-                return Mark(jax.vmap(lambda bits: law.sample(bits[0], bits[1:]))(bits))
+        def sample(law: Law, lead: Array, bulk: Array) -> Array:
+            if is_for_each_clock:
+                bits = bulk.reshape(self.clocks, -1, len(lead))
+                return jax.vmap(lambda bits: law.sample(bits[0], bits[1:]))(bits)
+            return law.sample(lead if self.clocks == 1 else None, bulk).reshape(*self.mark_shape, len(lead))
 
-            return for_each_clock
-        stream = noise.stream(max(self.clocks, law.dimension), draws, lead=self.clocks == 1)
+        def for_one_path(memory: dict[str, Array], lead: Array, bulk: Array) -> Array:
+            return sample(self.marks(**parameters | memory), lead[None], bulk[:, None])[..., 0]
 
-        def mark(number: Array | int) -> Mark:
+        def mark(number: Array | int, memory: dict[str, Array] | None = None) -> Mark:
             lead, bulk = stream(number)
-            value = law.sample(lead if self.clocks == 1 else None, bulk).reshape(*self.mark_shape, noise.paths)
-            return Mark(value, law.log_weight(bulk) if self.is_tilted else None)
+            if self.has_marks_by_path and memory:
+                return Mark(jax.vmap(for_one_path, -1, -1)(memory, lead, bulk))
+            return Mark(sample(law, lead, bulk), law.log_weight(bulk) if self.is_tilted else None)
 
         return mark
 
@@ -92,8 +108,7 @@ class Model:
     diffusion: Program
     correlation: Program
     terms: tuple[Term, ...]
-    terminal: Program
-    source: Program | None
+    contract: Contract
     discount: Program
     geometric: Bool[np.ndarray, " d"]
     floors: Float[np.ndarray, " d"] | None
@@ -102,7 +117,9 @@ class Model:
     lattice: Lattice | None
     # The values that occur in `geometric`.
     kinds: frozenset[bool] = field(metadata=STATIC)
-    parameters: tuple[str, ...] = field(metadata=STATIC)
+    # The names of the memory, and those with the parameters' after them.
+    memory: tuple[str, ...] = field(metadata=STATIC)
+    scalars: tuple[str, ...] = field(metadata=STATIC)
 
     @property
     def dimension(self) -> int:
@@ -111,10 +128,6 @@ class Model:
     @property
     def drivers(self) -> int:
         return self.diffusion.shape[-1]
-
-    @property
-    def payoffs(self) -> list[Program]:
-        return [self.terminal, self.source] if self.source else [self.terminal]
 
     @property
     def jump_programs(self) -> list[Program]:
@@ -132,6 +145,14 @@ class Model:
     @property
     def pieces(self) -> int:
         return len(np.unique(self.knots)) - 1
+
+    @property
+    def pieces_in_interval(self) -> float:
+        """On average, between one date and the next."""
+        return 1 + (self.pieces - 1) / len(self.contract.dates)
+
+    def reads_memory(self, *programs: Program) -> bool:
+        return any(program.uses.intersection(self.memory) for program in programs)
 
     @property
     def has_matrix_diffusion(self) -> bool:

@@ -12,9 +12,11 @@ from .._core.arrays import Float
 from .._core.evaluation import Function
 from .._core.programs import Program
 from .._core.variates import uniform
+from .dates.fold import follow, standing_still
+from .dates.itinerary import Itinerary
 from .noise import Noise
 from .schemes.scheme import Scheme
-from .state import Interval, Setting, State
+from .state import Interval, Setting, State, position_of
 from .timeline import inside, offsets
 from .traced_model import Model, over_paths
 
@@ -35,9 +37,12 @@ def summary_columns(model: Model, wrt: tuple[str, ...]) -> int:
 def is_pathwise(scheme: Scheme, name: str) -> bool:
     """Whether differentiating each path in x, or in a parameter, gives the derivative of the mean."""
     model = scheme.model
+    # Derivatives do not pass back through the loop over dates, and a condition has none.
+    if model.contract.actions:
+        return False
     moves_state = name == "x" or name in model.drift.uses | model.diffusion.uses
     arguments = (name, "u", "x") if moves_state else (name, "u")
-    is_continuous = all(payoff.is_continuous(argument) for payoff in model.payoffs for argument in arguments)
+    is_continuous = all(payoff.is_continuous(argument) for payoff in model.contract.programs for argument in arguments)
     return is_continuous and scheme.moves_smoothly_with(name)
 
 
@@ -91,55 +96,70 @@ def _as_one_batch(size: int, _: object, u: Function, points: Array) -> tuple[tup
     return (values.reshape(size, -1), gradients.reshape(points.shape)), are_batched
 
 
-def position_of(model: Model, state: State) -> Array:
-    return lax.optimization_barrier(model.position(state.x, state.y, is_y_shared=True))
-
-
 def path_values(
-    scheme: Scheme, noise: Noise, setting: Setting, interval: Interval, u: Function | None, has_gradient: bool
+    scheme: Scheme, noise: Noise, setting: Setting, way: Itinerary[Array], u: Function | None, has_gradient: bool
 ) -> Callable[[Array], Array]:
     """A function from x, a column, to each path's value. `u` is the function that a semilinear source sees.
 
-    The value is D(T) g(X_T) + D(s) f(s, X_s, u(s, X_s)) / p(s), for the discount factor D and one random time s with
-    density p. The visit at s and the one at the end share their noise but lie on different paths: each has the
-    right law, which is all that a mean needs.
+    The value is the cash of the events, plus D(T) g(X_T), plus D(s) f(s, X_s, u(s, X_s)) / p(s) for each interval.
+    D is the discount factor times the survival, and s one random time in the interval, with density p. The visit at s
+    and the one at the end share their noise but lie on different paths: each has the right law, which is all that a
+    mean needs.
     """
     model = scheme.model
+    contract = model.contract
     parameters = setting.parameters
-    visit = None if model.source is None else _source_time(model.source_knots, interval, uniform(noise.take(1).lead))
-    spans = [interval.span] if visit is None else [interval.span, visit.elapsed]
-    advance = scheme.realise(noise, setting)
 
-    def states(x: Array) -> list[State]:
-        return scheme.alternatives(advance, State.at(x), interval.t, spans)
+    def discounted(program: Program, state: State, position: Array, **arguments: Array) -> Array:
+        value = over_paths(program, parameters, x=position, **state.memory, **arguments)
+        return state.while_alive(jnp.exp(state.log_discount) * value)
 
-    def weighted(program: Program, state: State, position: Array, **arguments: Array) -> Array:
-        value = jnp.exp(state.log_discount) * over_paths(program, parameters, x=position, **arguments)
+    def weighted(value: Array, state: State, anchor: Callable[[], Array | int]) -> Array:
         if not model.terms:
             return value + state.log_weight
-        # Weights have mean one, so any constant may be left unweighted. The value at the start keeps the noise
-        # of the weights small, since they differ from one only when little time is left for a jump.
-        anchor = 0 if "u" in program.uses else program(**parameters, t=interval.t, x=state.x[:, 0])
+        # Weights have mean one, so any constant may be left unweighted. The value of a path that stands still keeps
+        # the noise of the weights small, since they differ from one only when little time is left for a jump.
+        constant = anchor()
         weight = jnp.exp(state.log_weight)
-        return weight * value + (1 - weight) * jnp.where(jnp.isfinite(anchor), anchor, 0)
+        return weight * value + (1 - weight) * jnp.where(jnp.isfinite(constant), constant, 0)
 
-    def source(program: Program, state: State, time: Array, weight: Array) -> Array:
+    def source(program: Program, x: Array, state: State, time: Array, weight: Array) -> Array:
         position = position_of(model, state)
         if "u" not in program.uses:
-            return weight * weighted(program, state, position, t=time)
+            value = discounted(program, state, position, t=time)
+            return weight * weighted(value, state, lambda: program(**parameters, t=way.t, x=x[:, 0]))
         few = noise.paths // THINNING
         state, position, time, weight = jax.tree.map(lambda array: array[..., :few], (state, position, time, weight))
-        columns = [jnp.full_like(time, parameters[name]) for name in model.parameters]
+        columns = [jnp.full_like(time, (parameters | state.memory)[name]) for name in model.scalars]
         assert u is not None
         u_values = _u_at(u, jnp.vstack([time, position, *columns]).T)
-        return jnp.tile(weight * weighted(program, state, position, t=time, u=u_values), THINNING)
+        value = discounted(program, state, position, t=time, u=u_values)
+        return jnp.tile(weight * weighted(value, state, lambda: 0), THINNING)
+
+    def closing(state: State) -> Array:
+        value = discounted(contract.terminal, state, position_of(model, state))
+        return value if state.account is None else value + state.account.cash
 
     def values(x: Array) -> Array:
-        reached = scheme.differentiable(states, x) if has_gradient else states(x)
-        total = weighted(model.terminal, reached[0], position_of(model, reached[0]))
-        if model.source is not None and visit is not None:
-            total += source(model.source, reached[1], visit.t, visit.weight)
-        return jnp.broadcast_to(total, noise.paths)
+        def cross(noise: Noise, setting: Setting, interval: Interval, state: State) -> tuple[State, Array | float]:
+            visit = None
+            if contract.source is not None:
+                visit = _source_time(model.source_knots, interval, uniform(noise.take(1).lead))
+            spans = [interval.span] if visit is None else [interval.span, visit.elapsed]
+            advance = scheme.realise(noise, setting)
+
+            def states(x: Array) -> list[State]:
+                return scheme.alternatives(advance, state._replace(x=x), interval.t, spans)
+
+            reached = scheme.differentiable(states, state.x) if has_gradient else states(state.x)
+            if contract.source is None or visit is None:
+                return reached[0], 0.0
+            accrued = source(contract.source, x, reached[1], visit.t, visit.weight)
+            return reached[0], jnp.where(visit.weight > 0, accrued, 0)
+
+        end, accrued = follow(scheme, noise, setting, way, x, cross)
+        total = weighted(closing(end), end, lambda: closing(standing_still(model, parameters, way, x[:, :1])))
+        return jnp.broadcast_to(total + accrued, noise.paths)
 
     return values
 
@@ -156,7 +176,7 @@ def summaries(
     scheme: Scheme,
     noise: Callable[[], Noise],
     setting: Setting,
-    interval: Interval,
+    way: Itinerary[Array],
     x: Float[Array, "group d"],
     u: Function | None,
     wrt: tuple[str, ...],
@@ -165,7 +185,7 @@ def summaries(
 
     def summarise(varied: dict[str, Array]) -> tuple[Array, Array]:
         changed = setting._replace(parameters=setting.parameters | varied)
-        values = path_values(scheme, noise(), changed, interval, u, "x" in wrt)
+        values = path_values(scheme, noise(), changed, way, u, "x" in wrt)
 
         def point(x: Array) -> tuple[Array, Array]:
             paths = lax.optimization_barrier(values(x))

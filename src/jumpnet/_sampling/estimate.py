@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Float, Points
+from .._core.arrays import Bool, Float, Points
 from .._core.budget import Budget, Clock
 from .._core.collectives import running, together
 from .._core.errors import InputError, ToleranceError, Unresolved
@@ -129,11 +129,11 @@ def estimate_points(
 
 
 def _check_points(problem: Problem, points: Points) -> None:
-    """Monte Carlo needs no region: any x will do, at any time up to the horizon."""
+    """Monte Carlo needs no region: any x and any memory will do, at any time up to the horizon."""
     domain = problem.domain
     box = domain.box.copy()
     box[:, 0] = 0, problem.horizon
-    box[:, domain.x_columns] = [[-np.inf], [np.inf]]
+    box[:, domain.x_columns] = box[:, domain.memory_columns] = [[-np.inf], [np.inf]]
     low, high = box
     faults = np.argwhere(~((points >= low) & (points <= high) & np.isfinite(points)))
     if len(faults):
@@ -150,16 +150,25 @@ class _Values(NamedTuple):
     work: float
 
 
-def _values(pilot: Pilot, points: Points, tolerance: Tolerance, clock: Clock, seed: int) -> _Values:
+def _settled(simulator: Simulator, points: Points) -> tuple[Float[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+    """The values that need no path, at the horizon or where an event ends the contract at once; and which do."""
     value = np.zeros(len(points))
+    now = simulator.at_once(points)
+    has_stopped = now.survival[:, 0] == 0
+    value[has_stopped] = now.cash[has_stopped, 0]
+    is_expired = ~has_stopped & (points[:, 0] >= simulator.problem.horizon)
+    if is_expired.any():
+        value[is_expired] = simulator.payoff(points[is_expired])
+    if not np.isfinite(value).all():
+        row = np.isfinite(value).argmin()
+        key = "equation.terminal" if np.isfinite(now.cash[row, 0]) else "events"
+        raise InputError(f"{key}: the payoff is NaN or infinite at row {row + 1}")
+    return value, ~has_stopped & ~is_expired
+
+
+def _values(pilot: Pilot, points: Points, tolerance: Tolerance, clock: Clock, seed: int) -> _Values:
     error = np.zeros(len(points))
-    is_live = points[:, 0] < pilot.simulator.problem.horizon
-    if not is_live.all():
-        value[~is_live] = pilot.double.payoff(points[~is_live])
-        if not np.isfinite(value).all():
-            raise InputError(
-                f"equation.terminal: the payoff is NaN or infinite at row {np.isfinite(value).argmin() + 1}"
-            )
+    value, is_live = _settled(pilot.double, points)
     if not is_live.any():
         return _Values(value, error, None, 0)
     live = points[is_live]

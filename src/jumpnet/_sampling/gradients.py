@@ -35,7 +35,7 @@ ByInput = Float[np.ndarray, "n inputs"]
 
 
 class Gradients(NamedTuple):
-    """The inputs are the coordinates, then the parameters."""
+    """The inputs are the coordinates, the memory, then the parameters. Discrete memory has no derivative."""
 
     value: ByInput
     error: ByInput
@@ -66,8 +66,10 @@ class _Quotients:
         is_state = columns <= problem.dimension
         low, high = problem.domain.box[:, columns]
         low = np.where(is_state, problem.floors[np.minimum(columns, problem.dimension) - 1], low)
+        is_parameter = columns >= problem.domain.parameter_columns.start
+        low[~is_state & ~is_parameter] = -np.inf
         goes_up = (here - 2 * steps < low) & (here >= low)
-        goes_down = ~is_state & (here + 2 * steps > high)
+        goes_down = is_parameter & (here + 2 * steps > high)
         stencil = np.where(goes_up | goes_down, 1, 0)
         steps = np.where(goes_down & ~goes_up, -steps, steps)
         nodes = np.repeat(points[:, None], _NODES, 1)
@@ -128,7 +130,7 @@ def _batch(
         found = refined(derivatives, targets[:, inputs])
         result.value[:, inputs] = found.value
         result.error[:, inputs] = found.error
-    rows, inputs = np.nonzero(np.isnan(result.value))
+    rows, inputs = np.nonzero(np.isnan(result.value) & ~problem.domain.is_discrete[1:])
     first_step = np.clip(3 * (allowed / (pilot.norm or 1)) ** 0.5, _SHORTEST_STEP, _LONGEST_STEP)
     for shortening in range(_SHORTENINGS + 1):
         if not len(rows):

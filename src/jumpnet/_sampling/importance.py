@@ -74,10 +74,9 @@ class ImportanceSampler:
         domain = self._region.domain
         plain = self._region.draw(rng, count, power)
         points, factors = self.moved(rng, plain.points)
-        if domain.parameters:
-            low, high = domain.box[:, domain.scalar_columns]
-            scores, more = _mixed_scores(rng, count, _FOR_PARAMETERS, np.eye(1, len(low)))
-            points[:, domain.scalar_columns] = (low + (high - low) * special.ndtr(scores)).clip(low, high)
+        if domain.scalars:
+            scores, more = _mixed_scores(rng, count, _FOR_PARAMETERS, np.eye(1, len(domain.scalars)))
+            points[:, domain.scalar_columns] = domain.scalars_at(special.ndtr(scores))
             factors *= more
         return WeightedPoints(points, plain.weights * factors)
 

@@ -108,7 +108,7 @@ class Tally:
         # Where levels differ by rare, whole payoffs, a correction can hide a tail just as the payoff can. A path's
         # derivative jumps at each kink of the payoff.
         self.is_rough = (
-            any(program.may_jump("x") for program in (*model.payoffs, *model.dynamics))
+            any(program.may_jump("x") for program in (*model.contract.programs, *model.dynamics))
             or any("x" in term.intensity.uses for term in model.terms)
             or bool(quantity.wrt)
         )

@@ -32,7 +32,8 @@ def pathwise_inputs(
     """
     simulator = pilot.simulator
     problem = simulator.problem
-    names = tuple(name for name in ("x", *problem.parameters) if is_pathwise(simulator.scheme, name))
+    names = tuple(name for name in ("x", *problem.domain.scalars) if is_pathwise(simulator.scheme, name))
+    names = tuple(name for name in names if not problem.domain.is_discrete[input_columns(problem, (name,))].any())
     if not names:
         return names
     paths = _BLOCKS * simulator.block
@@ -69,6 +70,6 @@ def input_columns(problem: Problem, names: tuple[str, ...]) -> Int[np.ndarray, "
     """The columns of a point that the named inputs occupy."""
     domain = problem.domain
     columns = np.arange(len(domain.columns))
-    places = dict(zip(problem.parameters, columns[domain.scalar_columns, None], strict=True))
+    places = dict(zip(domain.scalars, columns[domain.scalar_columns, None], strict=True))
     places["x"] = columns[domain.x_columns]
     return np.array([column for name in names for column in places[name]], int)

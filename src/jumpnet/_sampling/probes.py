@@ -13,11 +13,10 @@ from .._core.errors import InputError, Unresolved
 from .._core.kernels import kernel, precision
 from .._core.variates import far_normal
 from .._paths.noise import seeds
-from .._paths.simulator import Simulator
+from .._paths.simulator import VISIT_PATHS, Simulator
 from .._paths.state import Probe
 from .._paths.traced_model import Term, over_paths
 from .._paths.visits import Visits
-from .resolution import VISIT_PATHS
 from .tails import CHANCES, TOO_HEAVY, Tail, Tails
 
 # Time steps that are stable on real paths need not be so further out than this.
@@ -99,6 +98,8 @@ class _Prober:
         simulator.checked(plain, start[None], words, level)
         self.plain = self._payoffs(plain)
         self.typical = np.median(self.plain, axis=-1, keepdims=True)
+        # A median could fall between two values that memory takes.
+        self.memory = plain.memory[0, :, 0]
         self.centre = Visits(*(np.median(part, axis=-1, keepdims=True) for part in plain))
 
     def _visit(self, rows: int, probe: Probe | None) -> Visits:
@@ -106,18 +107,29 @@ class _Prober:
         return self.simulator.visit(starts, np.tile(self.words, (rows, 1)), VISIT_PATHS, self.level, probe=probe)
 
     def _payoffs(self, visits: Visits) -> Float[np.ndarray, "payoffs rows paths"]:
-        """Each payoff at the visits, discounted. A source counts for all the time."""
+        """What the contract has paid and pays at the visits, and then the source, which counts for all the time."""
         model = self.simulator.model
         rows, _, paths = visits.position.shape
-        times = np.full(rows, self.start[0] + self.span / 2)
-        points = visits.as_points(np.tile(self.start, (rows, 1)), times).reshape(rows * paths, -1)
-        terminal = self.simulator.evaluate(model.terminal, points)
-        values = [terminal]
-        if model.source:
+        starts = np.tile(self.start, (rows, 1))
+        values = [self.simulator.closing(visits, starts)]
+        if model.contract.source:
+            points = visits.as_points(starts, starts[:, 0] + self.span / 2).reshape(rows * paths, -1)
             # A u that does not grow: how the source grows with u is bounded elsewhere.
             u = np.full(len(points), self.simulator.payoff(self.start[None])[0])
-            values.append(self.span * self.simulator.evaluate(model.source, points, u))
-        return np.reshape(values, (-1, rows, paths)) * np.exp(visits.log_discount)
+            source = self.simulator.evaluate(model.contract.source, points, u)
+            values.append(self.span * visits.discounted(source.reshape(rows, paths)))
+        return np.array(values)
+
+    def _ending_at(self, positions: Float[np.ndarray, "rows d marks"]) -> Float[np.ndarray, "payoffs rows marks"]:
+        """The `_payoffs` of a typical path that is put at these positions just before the horizon, and is alive."""
+        problem = self.simulator.problem
+        rows, _, marks = positions.shape
+        ends = np.tile(self.start, (rows * marks, 1))
+        ends[:, 0] = problem.horizon
+        ends[:, problem.domain.x_columns] = positions.swapaxes(1, 2).reshape(rows * marks, -1)
+        ends[:, problem.domain.memory_columns] = self.memory
+        visits = self.simulator.at_once(ends)
+        return self._payoffs(visits).reshape(-1, rows, marks) * np.exp(self.centre.log_discount)
 
     def brownian_tails(self) -> list[Tail]:
         """Along the diagonal of the drivers, and along single ones, for the increment over the whole time."""
@@ -140,8 +152,8 @@ class _Prober:
         problem = self.simulator.problem
         collapses = problem.geometric & (self.centre.displacement[0, :, 0] < _UNDERFLOW)
         if collapses.any() and self.simulator.scheme.drivers:
-            risen = self.centre._replace(position=np.where(collapses[:, None], _VAST**2, self.centre.position))
-            if (np.abs(self._payoffs(risen)) > _VAST**0.5).any():
+            risen = np.where(collapses[:, None], _VAST**2, self.centre.position)
+            if (np.abs(self._ending_at(risen)) > _VAST**0.5).any():
                 raise Unresolved(TOO_HEAVY)
 
     def mark_tails(self, place: int) -> list[Tail]:
@@ -152,25 +164,29 @@ class _Prober:
         if "z" not in term.size.uses or not count > 0:
             return []
         at_end = self._jumped(term, self.simulator.problem.horizon, self.centre.position[0])
-        changes = np.abs(self._payoffs(self.centre._replace(position=at_end)) - self._payoffs(self.centre)).sum(0)
+        changes = np.abs(self._ending_at(at_end) - self._ending_at(self.centre.position)).sum(0)
         tails = self._judged(place, count, changes)
         is_noticed = any("x" in program.uses for program in (model.drift, model.diffusion, model.discount))
-        may_come_early = is_noticed and self.simulator.intensities(self.start[None])[place, 0] > 0
+        has_events = bool(model.contract.actions)
+        may_come_early = (is_noticed or has_events) and self.simulator.intensities(self.start[None])[place, 0] > 0
         # A vast jump would set off a storm of others under an intensity that depends on the state.
         if may_come_early and not any("x" in other.intensity.uses for other in model.terms):
-            if self.simulator.scheme.is_exact:
+            if self.simulator.scheme.is_exact or not is_noticed:
                 tails += self._judged(place, count, self._after_early_jump(term)[0])
-            elif self.simulator.problem.jumps[term.index].marks.is_subexponential:
+            elif has_events or self.simulator.problem.jumps[term.index].marks.is_subexponential:
                 changes, is_stable = self._after_early_jump(term)
                 # Time steps are not made for such states, so only the growth of paths that stay tame counts.
-                if _grows_exponentially(np.where(is_stable, changes, np.nan)):
+                changes = np.where(is_stable, changes, np.nan)
+                if _grows_exponentially(changes):
                     raise Unresolved(TOO_HEAVY)
+                if has_events:
+                    tails += self._judged(place, count, changes)
         return tails
 
     def _jumped(self, term: Term, t: float, x: np.ndarray) -> np.ndarray:
         """The states after the `_far_moves` from x, which has shape (d, 1)."""
         problem = self.simulator.problem
-        parameters = dict(zip(problem.parameters, self.start[problem.domain.scalar_columns], strict=True))
+        parameters = dict(zip(problem.domain.scalars, self.start[problem.domain.scalar_columns], strict=True))
         with precision(np.float64):
             moves = np.asarray(_far_moves(term, np.float64(t), x[:, 0], parameters, self.directions, draft=True))
         return np.maximum(np.where(problem.geometric[:, None], x * np.exp(moves), x + moves), problem.floors[:, None])

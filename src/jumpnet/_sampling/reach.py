@@ -5,8 +5,8 @@ import numpy as np
 from .._core.arrays import Float, Points
 from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
+from .._paths.simulator import VISIT_PATHS
 from .pilot import Pilot
-from .resolution import VISIT_PATHS
 
 _PATHS = 64
 _MOST_NUMBERS = 1024
@@ -33,21 +33,32 @@ def reach_of(pilot: Pilot, points: Points) -> float:
     ends = path_ends(pilot, points).swapaxes(1, 2)
     x = points[:, None, problem.domain.x_columns]
     moved = np.repeat(points[:, None], _PATHS, 1)
-    # A source counts for all the time.
-    spans = np.array([1, problem.horizon])[: len(model.payoffs), None, None]
+    contract = model.contract
+    # Paths may all have missed what changes the memory, so it takes values from all over its range.
+    shares = np.random.default_rng(0).random((_PATHS, len(model.scalars)))
+    remembered = problem.domain.scalars_at(shares)[:, : len(model.memory)]
 
     def payoffs(stretch: float) -> Float[np.ndarray, "payoffs n paths"]:
         states = np.where(model.geometric, x * np.abs(ends / x) ** stretch, x + stretch * (ends - x))
         moved[..., problem.domain.x_columns] = np.maximum(states, problem.floors)
-        values = [simulator.evaluate(program, moved.reshape(-1, moved.shape[2])) for program in model.payoffs]
-        return spans * np.reshape(values, (len(values), *moved.shape[:2]))
+        rows = moved.reshape(-1, moved.shape[2])
+        values = [simulator.payoff(rows)]
+        if contract.source:
+            # A source counts for all the time.
+            values.append(problem.horizon * simulator.evaluate(contract.source, rows))
+        if contract.actions:
+            # Events before the horizon show only along whole paths from the stretched states.
+            visits = simulator.visit(rows, seeds(np.random.default_rng(0), len(rows)), VISIT_PATHS, pilot.level)
+            values.append(simulator.closing(visits, rows)[:, 0])
+        return np.reshape(values, (len(values), *moved.shape[:2]))
 
     is_certain = (ends == ends[:, :1]).all() and not model.terms
-    if is_certain or not any("x" in program.uses for program in (*model.payoffs, model.discount)):
+    if is_certain or not any("x" in program.uses for program in (*contract.programs, model.discount)):
         return float(np.finfo(float).tiny)
     largest = 0.0
     with np.errstate(all="ignore"):
         usual = np.median(payoffs(1), axis=2, keepdims=True)
+        moved[:, ::2, problem.domain.memory_columns] = remembered[::2]
         for stretch in _STRETCHES:
             largest = max(largest, float(np.nan_to_num(np.abs(payoffs(stretch) - usual), posinf=1e38).max()))
             if largest and stretch <= -_LEAST_STRETCH:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from .._core.arrays import Array, Float, Int, Points
@@ -39,15 +40,20 @@ def _sample(law: Law, bits: Int[Array, "1+d n"]) -> Float[Array, "n d"]:
 
 
 class RegionSampler:
-    """`knots` are times at which u may change abruptly, as it does where a coefficient has a spike."""
+    """`knots` are times at which u may change abruptly, as it does where a coefficient has a spike.
 
-    def __init__(self, domain: Domain, knots: Sequence[float] | np.ndarray = ()) -> None:
+    `dates` cut the region's times into *periods*. Toward the end of each, u turns as rough as it does at the horizon.
+    """
+
+    def __init__(self, domain: Domain, knots: Sequence[float] | np.ndarray = (), dates: ArrayLike = ()) -> None:
         assert domain.law is not None
         self.domain = domain
         self._law = domain.law.prepared()
         times = np.unique(knots)
         first, last = domain.times
         self._knots = times[(times > first) & (times < last)]
+        ends = np.asarray(dates, float)
+        self._edges = np.concatenate([[first], ends[(ends > first) & (ends < last)], [last]])
 
     def _from_bits(self, bits: Int[np.ndarray, "1+d n"]) -> Float[np.ndarray, "n d"]:
         """Each column has a leading word, then one for each coordinate. The kernel sees one shape."""
@@ -69,23 +75,28 @@ class RegionSampler:
     def draw(self, rng: np.random.Generator, count: int, power: float = 1) -> WeightedPoints:
         """Independent points, and weights with mean one that make t uniform.
 
-        The time to the end of the region is its length times v^power, for a uniform v, so the weight is
-        power v^(power - 1). Errors gather near the horizon, where u is roughest, and a larger power puts more points
-        there. With a power above 1, some points are put near the knots too.
+        The time to the end of a period is its length times v^power, for a uniform v, so the weight is
+        power v^(power - 1). Errors gather there, where u is roughest, and a larger power puts more points
+        near it. With a power above 1, some points are put near the knots too.
         """
         domain = self.domain
         first, last = domain.times
-        low, high = domain.box[:, domain.scalar_columns]
         points = np.empty((count, len(domain.columns)))
         points[:, domain.x_columns] = self._from_bits(rng.integers(0, 2**32, (domain.dimension + 1, count), np.uint32))
-        points[:, domain.scalar_columns] = rng.uniform(low, high, (count, len(low)))
+        points[:, domain.scalar_columns] = domain.scalars_at(rng.random((count, len(domain.scalars))))
         v = 1 - rng.random(count)
         if last == first:
             power = 1
-        points[:, 0] = last - (last - first) * v**power
+        ends, lengths = self._period(rng.uniform(first, last, count) if len(self._edges) > 2 else np.full(count, last))
+        points[:, 0] = ends - lengths * v**power
         if power > 1 and 0 < len(self._knots) <= _MOST_KNOTS:
             return self._near_knots(rng, points, power)
         return WeightedPoints(points, power * v ** (power - 1))
+
+    def _period(self, times: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+        """The end and the length of the period of each time."""
+        places = np.searchsorted(self._edges[1:-1], times)
+        return self._edges[1:][places], np.diff(self._edges)[places]
 
     def _near_knots(self, rng: np.random.Generator, points: Points, power: float) -> WeightedPoints:
         """Move some of the times. The weight is one over the mixture's density, or 0 if a time left the region."""
@@ -100,5 +111,6 @@ class RegionSampler:
         distances = np.abs(times[:, None] - self._knots) / (last - first)
         is_near = (distances >= _NEAREST) & (distances <= _FURTHEST)
         near_density = (is_near / np.maximum(distances, _NEAREST)).mean(1) / (2 * np.ptp(logs))
-        plain_density = np.maximum((last - times) / (last - first), 1e-300) ** (1 / power - 1) / power
+        ends, lengths = self._period(times)
+        plain_density = np.maximum((ends - times) / lengths, 1e-300) ** (1 / power - 1) / power
         return WeightedPoints(points, is_inside / ((1 - _NEAR_KNOTS) * plain_density + _NEAR_KNOTS * near_density))

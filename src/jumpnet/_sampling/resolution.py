@@ -15,13 +15,11 @@ from .._paths.bridge import MAX_LEVEL
 from .._paths.noise import seeds
 from .._paths.rates import step_rates
 from .._paths.schemes.stepped import Stepped
-from .._paths.simulator import Simulator
+from .._paths.simulator import VISIT_PATHS, Simulator
 from .._paths.state import FORCED
 from .._paths.visits import Visits
 from .multilevel import LEVELS_FOR_BIAS
 
-# Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
-VISIT_PATHS = 16
 # More levels must fit above the coarsest one, to measure its bias.
 FINEST_BASE = MAX_LEVEL - LEVELS_FOR_BIAS
 # The most for a step times a rate. An explicit step turns unstable at 2.
@@ -55,7 +53,8 @@ def coarsest_level(simulator: Simulator, starts: Points, rng: np.random.Generato
     survey = _Survey(simulator, starts, seeds(rng, len(starts) * _ROWS), rng)
     if not simulator.scheme.is_exact:
         return survey.converging_level(survey.resolving_level())
-    if any("x" in term.intensity.uses for term in simulator.model.terms):
+    model = simulator.model
+    if any("x" in term.intensity.uses or model.reads_memory(term.intensity) for term in model.terms):
         survey.count_jumps(survey.visited(0, is_final=True))
     return 0
 
@@ -139,7 +138,8 @@ class _Survey:
             moved[..., 0] = (knots[pieces] + knots[pieces + 1])[:, None] / 2
             points = np.concatenate([points, moved])
         piece_lengths = np.diff(knots)[np.clip(np.searchsorted(knots, points[:, 0, 0]) - 1, 0, len(knots) - 2)]
-        steps = np.minimum(piece_lengths, min(float(scheme.longest), self.simulator.span)) / 2**level
+        longest = min(float(scheme.longest), self.simulator.span, float(scheme.model.contract.gaps.max()))
+        steps = np.minimum(piece_lengths, longest) / 2**level
         rates = step_rates(scheme, points, steps, self.rng)
 
         def typical(values: np.ndarray) -> float:
@@ -147,6 +147,8 @@ class _Survey:
 
         more = max(_levels_over(typical(rates.drift)), _levels_over(typical(rates.discount)))
         more = max(more, _levels_over(typical(rates.jumps), _JUMPS_IN_CELL))
+        # Only barriers that are close from every state make a corridor.
+        more = max(more, _levels_over(rates.corridor.min(1).max()))
         noise_change = (rates.noise_change.sum(0) / (rates.noise.sum(0) + 1e-300)).max()
         more = max(more, _levels_over(noise_change, _NOISE_CHANGE))
         # A rate that varies gets larger on paths that the survey has not seen.

@@ -81,13 +81,13 @@ class Assembler:
         self._accuracy = accuracy / max(np.exp(-self.rate * self.span), 1)
         self.data: dict[str, DataNetwork] = {}
 
-        terminal = _Payoff(in_state(self.problem, self.model.terminal), {"x": samples.end}, 1.0)
+        terminal = _Payoff(in_state(self.problem, self.model.contract.terminal), {"x": samples.end}, 1.0)
         self.data["terminal"] = data_network("equation.terminal", terminal.program, self._accuracy, samples.end)
         payoffs = [terminal]
         self._largest_mean = np.abs(terminal.values()).max()
-        if self.model.source:
+        if self.model.contract.source:
             arguments = {"x": samples.middle, "t": samples.times}
-            source = _Payoff(in_state(self.problem, self.model.source), arguments, self.span)
+            source = _Payoff(in_state(self.problem, self.model.contract.source), arguments, self.span)
             self.data["source"] = data_network(
                 "equation.source", source.program, self._accuracy / self.span, samples.middle, t=samples.times
             )

@@ -46,7 +46,9 @@ class GaussianFlow(Flow):
         # For Ornstein-Uhlenbeck coordinates the exponential step is exact too, with no matrices.
         if not is_exact or structure.is_ornstein_uhlenbeck:
             return None
-        is_shared = not jump_times.end_segments and model.source is None and len(model.knots) == 2
+        is_shared = not jump_times.end_segments and model.contract.source is None and len(model.knots) == 2
+        # Events can give paths different matrices.
+        is_shared &= not model.contract.moves_x and not model.reads_memory(*model.dynamics)
         if model.dimension > (_MOST_SHARED if is_shared else _MOST_FOR_EACH):
             return None
         return cls(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..._core.variates import uniform
+from ..events.actions import occur
 from ..noise import Noise
 from ..state import Setting, State
 from ..traced_model import Term
@@ -44,7 +45,7 @@ class MergedClock(JumpProcess):
         self._terms = terms
         self._forcing = setting.forcing
         self._take_noise(noise)
-        self._marks = [term.mark_stream(noise, setting.parameters, JUMP_DRAWS) for term in terms]
+        self._marks = [term.mark_stream(noise, setting.parameters, 0 if term.action else JUMP_DRAWS) for term in terms]
 
     def _take_noise(self, noise: Noise) -> None:
         rivals = sum(term.clocks for term in self._terms)
@@ -63,8 +64,11 @@ class MergedClock(JumpProcess):
     def _by_term(self, rivals: Array) -> list[Array]:
         return jnp.split(rivals, np.cumsum([term.clocks for term in self._terms])[:-1])
 
-    def _rates(self, walk: Walk, time: Array, y: Array) -> Intensities:
-        rates = [walk.at.read(term.intensity, time, y) * walk.span for term in self._terms]
+    def _rates(self, walk: Walk, time: Array, state: State) -> Intensities:
+        rates = [walk.at.seeing(state).read(term.intensity, time, state.y) * walk.span for term in self._terms]
+        if state.account is not None:
+            # The others need not wait for the jumps of a path whose contract has ended.
+            rates = [jnp.where(state.account.survival > 0, rate, 0) for rate in rates]
         paths = max(rate.shape[1] for rate in rates)
         rates = [jnp.broadcast_to(rate, (term.clocks, paths)) for term, rate in zip(self._terms, rates, strict=True)]
         is_valid = [(rate >= 0) & (rate < jnp.inf) for rate in rates]
@@ -79,14 +83,21 @@ class MergedClock(JumpProcess):
         if bits is not None:
             finishes = lax.optimization_barrier(-jnp.log1p(-uniform(bits)) / rates.simulated)
             fires &= finishes == finishes.min(0)
+        at = walk.at.seeing(state)
         y = state.y
         log_weight = state.log_weight + by_path(jnp.where(fires, log_ratio(rates.true, rates.simulated), 0))
         for term, marks, own in zip(self._terms, self._marks, self._by_term(fires), strict=True):
-            mark = lax.optimization_barrier(marks(number))
-            y += jnp.where(own, walk.at.read(term.size, time, state.y, z=mark.value), 0)
+            if term.action is not None:
+                continue
+            mark = lax.optimization_barrier(marks(number, state.memory))
+            y += jnp.where(own, at.read(term.size, time, state.y, z=mark.value), 0)
             if mark.log_weight is not None:
                 log_weight += by_path(jnp.where(own, mark.log_weight, 0))
-        return state._replace(y=y, log_weight=log_weight)
+        state = state._replace(y=y, log_weight=log_weight)
+        for term, own in zip(self._terms, self._by_term(fires), strict=True):
+            if term.action is not None:
+                state = occur(term.action, at.parameters, state, at.model.position(state.x, state.y), time, own[0])
+        return state
 
 
 class MarkovClock(MergedClock):
@@ -98,10 +109,10 @@ class MarkovClock(MergedClock):
     ends_segments = True
 
     def wait(self, walk: Walk, state: State, segment: Array, now: Array) -> Array:
-        total = self._rates(walk, walk.time(now), state.y).simulated.sum(0)
+        total = self._rates(walk, walk.time(now), state).simulated.sum(0)
         return jnp.where(total > 0, self._threshold(segment) / total, jnp.inf)
 
     def arrive(self, walk: Walk, state: State, segment: Array, end: Array, length: Array, is_due: Array) -> State:
-        rates = self._rates(walk, walk.time(end), state.y)
+        rates = self._rates(walk, walk.time(end), state)
         state = state._replace(log_weight=state.log_weight + rates.excess * length + rates.fault)
         return self._jump(walk, state, walk.time(end), segment, is_due, rates)

@@ -103,13 +103,13 @@ class HazardClock(MergedClock):
     ) -> tuple[Intensities, Intensities, Intensities]:
         """The rates at the start, the middle and the end of a cell, if no jump comes."""
         time = walk.time_in(cell)
-        first = self._rates(walk, time, state.y)
-        last = self._rates(walk, time, at_end.y)
+        first = self._rates(walk, time, state)
+        last = self._rates(walk, time, at_end)
         if walk.flow.weak_order != 2:
             return first, Intensities(*((start + end) / 2 for start, end in zip(first, last, strict=True))), last
         # Under constant noise, half of the increment over half of the time leads to the mean state there.
         halfway = self._move(walk, state, Cell(cell.begin, cell.length / 2, cell.draws * 0.5**0.5))
-        return first, self._rates(walk, time, halfway.y), last
+        return first, self._rates(walk, time, halfway), last
 
     def cross(self, walk: Walk, state: State, carried: _Hazard, cell: Cell) -> tuple[State, _Hazard]:
         def next_event(crossing: _Crossing) -> _Crossing:
@@ -128,7 +128,7 @@ class HazardClock(MergedClock):
                     draws, later = split_normal(rest.draws, share, self._normals(hazard.jumps))
                 moved = lax.optimization_barrier(self._move(walk, state, Cell(rest.begin, share * rest.length, draws)))
                 then = walk.time(rest.begin + share * rest.length)
-                jumped = self._jump(walk, moved, then, hazard.jumps, is_due, self._rates(walk, then, moved.y))
+                jumped = self._jump(walk, moved, then, hazard.jumps, is_due, self._rates(walk, then, moved))
                 renewed = _Hazard(self._threshold(hazard.jumps + 1), hazard.jumps + is_due)
                 return _Outcome(jumped, renewed, share, later)
 

@@ -11,7 +11,7 @@ from .summed import DecayingJumps, SummedJumps
 def choose_sum(structure: Structure, term: Term) -> type[SummedJumps] | None:
     """The class that can add the term up at the end of an interval, if its jumps go unnoticed until then."""
     model = structure.model
-    if term.samples_compensator or (term.intensity.uses | term.size.uses) & {"t", "x"}:
+    if not structure.may_sum_jumps or term.samples_compensator or (term.intensity.uses | term.size.uses) & {"t", "x"}:
         return None
     moved = structure.is_nonzero(term.size, term)
     readers = [Part(model.diffusion), Part(model.discount)]
@@ -43,6 +43,8 @@ def choose_coordinate_clocks(structure: Structure, terms: list[Term]) -> type[Ju
     own = [term for term in terms if term.clocks > 1]
     common = [term for term in terms if term.clocks == 1]
     if not own or model.terms_with_sampled_compensator or "x" in model.discount.uses:
+        return None
+    if model.contract.acts_between_dates or any(term.has_marks_by_path for term in terms):
         return None
     if any(len(term.mark_shape) > 1 for term in own) or any(term.intensity.uses & {"t", "x"} for term in common):
         return None

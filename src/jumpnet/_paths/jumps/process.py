@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._core import limits
+from ..events.watch import Stretch, Watch
 from ..flows.flow import Flow
 from ..noise import Noise
 from ..state import Coefficients, Setting, State
@@ -35,13 +36,17 @@ class Walk(NamedTuple):
     # The share of each cell at which its coefficients are read.
     offset: Array
     time: Callable[[Array], Array]
+    watch: Watch
 
     def time_in(self, cell: Cell) -> Array:
         return self.time(cell.begin + self.offset * cell.length)
 
     def move(self, state: State, cell: Cell) -> State:
         """Through a cell with no jump in it."""
-        return self.flow.step(self.at, state, self.time_in(cell), cell.length * self.span, cell.draws)
+        at = self.at.seeing(state)
+        h = cell.length * self.span
+        moved = self.flow.step(at, state, self.time_in(cell), h, cell.draws).held_if_ended(state)
+        return self.watch.over(at, Stretch(state, moved, self.time(cell.begin), self.time(cell.begin + cell.length), h))
 
 
 class JumpProcess:

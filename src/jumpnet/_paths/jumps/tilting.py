@@ -51,8 +51,8 @@ class _FarMarks:
 
 
 def can_tilt(term: Term) -> bool:
-    """Each clock's mark must be one number, and the compensator must not be sampled."""
-    return int(np.prod(term.mark_shape)) == term.clocks and not term.samples_compensator
+    """Each clock's mark must be one number of one law, and the compensator must not be sampled."""
+    return int(np.prod(term.mark_shape)) == term.clocks and not term.samples_compensator and not term.has_marks_by_path
 
 
 def tilted(problem: Problem, model: Model, tilts: list[Tilt]) -> Model:

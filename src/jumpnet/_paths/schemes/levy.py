@@ -34,18 +34,20 @@ class Levy(Scheme):
         """For a model with constant coefficients, which stands for the scheme's own."""
         parameters = setting.parameters
         factor = model.correlation(**parameters)
-        bits = noise.take(model.drivers)
-        if setting.probe is None:
-            draws = correlated_normals(factor, *bits)
+        if setting.increment is not None:
+            draws = correlate(factor, setting.increment)
+        elif setting.probe is not None:
+            draws = correlate(factor, setting.probe.applied(normals(*noise.take(model.drivers))))
         else:
-            draws = correlate(factor, setting.probe.applied(normals(*bits)))
-        shock = model.shock(over_paths(model.diffusion, parameters), draws)
+            draws = correlated_normals(factor, *noise.take(model.drivers))
         terms = [SummedJumps(term, noise, setting) for term in model.terms]
 
         def advance(state: State, interval: Interval) -> State:
             span = interval.span
-            y = state.y + over_paths(model.drift, parameters) * span + shock * root(span)
-            state = state._replace(y=y, log_discount=state.log_discount - model.discount(**parameters) * span)
+            coefficients = model.drift, model.diffusion, model.discount
+            drift, sigma, rate = (over_paths(program, parameters, **state.memory) for program in coefficients)
+            y = state.y + drift * span + model.shock(sigma, draws) * root(span)
+            state = state._replace(y=y, log_discount=state.log_discount - rate * span)
             for term in terms:
                 state = term.add(state, span)
             if _could_hide_nan(self.model):
@@ -91,6 +93,6 @@ class Levy(Scheme):
 
 def _could_hide_nan(model: Model) -> bool:
     """Whether a state that is NaN could give a finite payoff, as it does in a comparison or in XLA's maximum."""
-    only_compares = not all(payoff.is_continuous("x") for payoff in model.payoffs)
+    only_compares = not all(payoff.is_continuous("x") for payoff in model.contract.programs)
     moves = (model.drift, model.diffusion, model.correlation, *model.jump_programs)
     return only_compares or any(program.may_make_nan for program in moves)

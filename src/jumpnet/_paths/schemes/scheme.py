@@ -97,15 +97,15 @@ class Scheme(ABC):
 
     @abstractmethod
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        """The work for one path of each point of a group, where each term expects this many `jumps`."""
+        """The work for one interval of one path of each point of a group, if each term expects this many `jumps`."""
 
     @abstractmethod
     def moves_smoothly_with(self, name: str) -> bool:
         """Whether a path is a function of x, or of a parameter, that can be differentiated."""
 
     def segments(self, jumps: list[float]) -> float:
-        """About how many parts of a path are each refined by the levels."""
-        return self.model.pieces
+        """About how many parts of an interval between dates are each refined by the levels."""
+        return self.model.pieces_in_interval
 
     def for_jumps(self, jumps: list[float], span: float) -> Self:
         """The same scheme, tuned to paths on which each term expects this many jumps in this span of time."""

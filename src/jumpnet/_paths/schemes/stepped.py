@@ -8,6 +8,8 @@ Coefficients are read at a random time in each cell. With a fixed time, a breakp
 the same wrong answer on several levels, and its bias would go unmeasured.
 """
 
+import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -20,6 +22,8 @@ from jax import Array, lax
 from ..._core.arrays import STATIC, Float, pytree
 from ..._core.variates import uniform
 from ..bridge import BRIDGE_DRAWS, MAX_LEVEL, BrownianBridge, normal_stream, split_normal
+from ..events.barriers import Barrier
+from ..events.watch import Watch
 from ..flows.exponential import ExponentialFlow
 from ..flows.flow import Flow, JumpTimes
 from ..flows.flow_choice import choose_flow
@@ -52,6 +56,7 @@ class Stepped(Scheme):
     """
 
     flow: Flow
+    barriers: tuple[Barrier, ...]
     longest: Float[np.ndarray, ""]
     process: type[JumpProcess] = field(metadata=STATIC)
     sums: tuple[type[SummedJumps] | None, ...] = field(metadata=STATIC)
@@ -73,25 +78,27 @@ class Stepped(Scheme):
         if model.dimension >= fewest and type(flow) is ExponentialFlow:
             apart = choose_coordinate_clocks(structure, placed)
             process = process if apart is None else apart
+        barriers = tuple(Barrier.of(structure, action) for action in model.contract.barriers)
         return cls(
             model,
             flow,
+            barriers,
             longest=model.knots[-1],
             process=process,
             sums=sums,
             has_separate_paths=structure.has_separate_paths,
-            has_random_cuts=structure.may_have_windows,
+            has_random_cuts=structure.may_have_windows or any(barrier.may_be_skipped for barrier in barriers),
         )
 
     @property
     def is_exact(self) -> bool:
-        return self.flow.is_exact and self.process.is_exact
+        return self.flow.is_exact and self.process.is_exact and all(barrier.is_exact for barrier in self.barriers)
 
     @property
     def extrapolation(self) -> float:
         if self.flow.weak_order is None:
             return 0
-        order = 1 if self.model.terms_with_sampled_compensator else self.flow.weak_order
+        order = 1 if self.model.terms_with_sampled_compensator or self.barriers else self.flow.weak_order
         return 1 / (2**order - 1)
 
     @property
@@ -101,7 +108,7 @@ class Stepped(Scheme):
     @property
     def width(self) -> int:
         windows = [term.window // 8 if kind else 4 for term, kind in zip(self.model.terms, self.sums, strict=True)]
-        return max([self.flow.width, *windows])
+        return max([self.flow.width, *windows, *(math.prod(barrier.margins.shape) for barrier in self.barriers)])
 
     @property
     def has_segments(self) -> bool:
@@ -115,7 +122,8 @@ class Stepped(Scheme):
             return super().alternatives(advance, state, t, spans)
         # A loop, so that the steps are compiled once.
         states = lax.map(lambda span: advance(state, Interval(t, span)), jnp.stack(jnp.broadcast_arrays(*spans)))
-        return [State(state.x, *(part[index] for part in states[1:])) for index in range(len(spans))]
+        ends = [jax.tree.map(operator.itemgetter(index), states) for index in range(len(spans))]
+        return [_with_start(end, state) for end in ends]
 
     def differentiable(self, states: Callable[[Array], list[State]], x: Array) -> list[State]:
         # Reverse mode cannot pass through the loops. The Jacobian is diagonal, so one forward derivative gives it all.
@@ -156,7 +164,7 @@ class Stepped(Scheme):
         return sum(count / term.clocks * self.process.clocks_in_cells(term) for term, kind, count in terms if not kind)
 
     def segments(self, jumps: list[float]) -> float:
-        return self.model.pieces + self._ending(jumps)
+        return self.model.pieces_in_interval + self._ending(jumps)
 
     def for_jumps(self, jumps: list[float], span: float) -> Self:
         parts = max(self.model.pieces, self._ending(jumps) / _JUMPS_IN_LONGEST)
@@ -164,14 +172,22 @@ class Stepped(Scheme):
         return replace(self, longest=np.asarray(longest, self.model.knots.dtype))
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        segments = (1.3 * self.model.pieces - 0.3) * self.segments_for_each_stop + busiest(self._ending(jumps))
+        segments = (1.3 * self.model.pieces_in_interval - 0.3) * self.segments_for_each_stop + busiest(
+            self._ending(jumps)
+        )
         steps = segments * 2**level
         if not self.process.is_exact:
             steps = 3 * steps * (1 + busiest(self._cutting(jumps) / steps)) + 12 * self._cutting(jumps)
         steps += 1 + (segments if self.process.ends_segments else 0)
         terms = zip(self.model.terms, self.sums, jumps, strict=True)
         visits = sum(1 + busiest(count / term.clocks) for term, kind, count in terms if kind)
-        return steps * self.flow.cost(width) + 2.5 * (self.model.dimension + 2) * visits
+        watching = sum(6 + 3 * math.prod(barrier.margins.shape) for barrier in self.barriers if barrier.variances)
+        return steps * (self.flow.cost(width) + watching) + 2.5 * (self.model.dimension + 2) * visits
+
+
+def _with_start(end: State, start: State) -> State:
+    """Unless an event can have changed it, x is the one from before a loop, which XLA knows more about."""
+    return end._replace(x=start.x) if start.account is None else end
 
 
 class _Progress(NamedTuple):
@@ -198,11 +214,12 @@ class _Realisation:
         self.scheme = scheme
         self.setting = setting
         self.paths = noise.paths
-        self.whole = normal_stream(noise, drivers, 1)(0)
+        self.whole = normal_stream(noise, drivers, 1)(0) if setting.increment is None else setting.increment
         if setting.probe is not None:
             self.whole = setting.probe.applied(self.whole)
         self.sums = [kind(term, noise, setting) for term, kind in kinds if kind]
         self.process = scheme.process([term for term, kind in kinds if kind is None], noise, setting, drivers)
+        self.watch = Watch(scheme.barriers, noise)
         # These split the increment over the rest of the interval at the end of each segment.
         self.splits = normal_stream(noise, drivers if scheme.has_segments else 0, JUMP_DRAWS)
         self.bridge = None
@@ -214,15 +231,21 @@ class _Realisation:
         self.offset = uniform(noise.take(1).lead)
         self.cut = uniform(noise.take(1).lead) if scheme.has_random_cuts else None
 
-    def advance(self, state: State, interval: Interval) -> State:
+    def advance(self, start: State, interval: Interval) -> State:
         knots = self.scheme.model.knots
-        at = Coefficients(self.scheme.model, self.setting.parameters, state.x)
+        at = Coefficients(self.scheme.model, self.setting.parameters, start.x).seeing(start)
         differs_by_path = self.process.ends_segments or self.scheme.has_random_cuts
         now = jnp.zeros(self.paths if differs_by_path else len(interval.span))
         piece = jnp.full(len(now), jnp.clip((knots <= interval.t).sum() - 1, 0, len(knots) - 2), jnp.int32)
         stack = None if self.bridge is None else self.bridge.empty_stack
         progress = _Progress(
-            state.for_each(self.paths), jnp.int32(0), now, piece, self.whole, self.process.start(), stack
+            self.watch.begun(start.for_each(self.paths)),
+            jnp.int32(0),
+            now,
+            piece,
+            self.whole,
+            self.process.start(),
+            stack,
         )
         if self.scheme.has_segments:
             state = self._segments(at, interval, progress)
@@ -232,7 +255,7 @@ class _Realisation:
         for jumps in self.sums:
             state = jumps.add(state, interval.span, self.scheme.flow.diagonal(at, interval.t, state.y))
         # A state that is not finite must show, also behind a payoff that only compares it.
-        return state._replace(x=at.x, log_weight=state.log_weight + 0 * state.y.sum(0))
+        return _with_start(state._replace(log_weight=state.log_weight + 0 * state.y.sum(0), watched=None), start)
 
     def _walk(self, at: Coefficients, interval: Interval, piece: Array) -> Walk:
         knots = self.scheme.model.knots
@@ -241,7 +264,7 @@ class _Realisation:
             t = interval.t + share * interval.span
             return inside(t, knots[piece], knots[piece + 1]) if len(knots) > 2 else t
 
-        return Walk(self.scheme.flow, at, interval.span, self.offset, time)
+        return Walk(self.scheme.flow, at, interval.span, self.offset, time, self.watch)
 
     def _cells(self, walk: Walk, interval: Interval, progress: _Progress, segment: Cell) -> _Progress:
         bridge = self.bridge
@@ -254,7 +277,9 @@ class _Realisation:
             increments, stack = bridge.increments(progress.segment, index, progress.stack)
             cell = Cell(segment.begin + index * length, length, increments * jnp.sqrt(1.0 * cells))
             number = (progress.segment << MAX_LEVEL | index).astype(jnp.uint32)
-            at = walk.at._replace(compensator_marks=tuple(marks(number).value for marks in self.compensator_marks))
+            at = walk.at._replace(
+                compensator_marks=tuple(marks(number, progress.state.memory).value for marks in self.compensator_marks)
+            )
             here = self._walk(at, interval, progress.piece)
             state, clock = self.process.cross(here, progress.state, progress.clock, cell)
             return progress._replace(state=state, clock=clock, stack=stack)

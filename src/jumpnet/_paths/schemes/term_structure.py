@@ -39,7 +39,10 @@ class TermStructure(Levy):
     def for_model(cls, structure: Structure) -> Self | None:
         model = structure.model
         # A source would need the means up to another time on each path.
-        if not structure.needs_no_steps or model.source is not None:
+        if not structure.needs_no_steps or model.contract.source is not None:
+            return None
+        # So would memory need other means on each path.
+        if model.reads_memory(*model.dynamics):
             return None
         # A mean volatility for each coordinate does not give the covariances, unless all change in proportion.
         return cls(model) if model.is_uncorrelated or model.diffusion.is_scaled_by("t") else None

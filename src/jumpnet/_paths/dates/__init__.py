@@ -1,0 +1,1 @@
+"""The loop over the dates of a contract, with its Brownian increments."""

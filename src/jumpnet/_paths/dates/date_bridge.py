@@ -1,0 +1,81 @@
+"""The Brownian increments between dates, built coarse to fine, so that the best Sobol dimensions shape the whole path.
+
+Neighbouring intervals form *groups*. The groups' increments come from halving the whole path's, and are then split
+among their intervals in order. Every split is a rotation, so the increments are independent standard normals whatever
+the shares are, and the rounding of a time cannot bias them.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._core.variates import normal
+from ..bridge import normal_stream, split_normal
+from ..noise import Noise
+from ..state import Probe
+from .itinerary import Itinerary
+
+MOST_GROUPS = 32
+
+
+def groups_of(intervals: int) -> int:
+    return -(-intervals // _group_size(intervals))
+
+
+def _group_size(intervals: int) -> int:
+    return -(-intervals // MOST_GROUPS)
+
+
+def _halvings(groups: int) -> np.ndarray:
+    """Rows (begin, middle, end) that cut the groups in two, and the parts again, breadth first."""
+    parts = [(0, groups)]
+    rows = []
+    for begin, end in parts:
+        if end - begin > 1:
+            middle = (begin + end) // 2
+            rows.append((begin, middle, end))
+            parts += [(begin, middle), (middle, end)]
+    return np.array(rows, np.int32)
+
+
+class DateBridge:
+    """For a contract with several dates. What it holds does not grow with their number."""
+
+    def __init__(self, noise: Noise, drivers: int, dates: Array, way: Itinerary[Array], probe: Probe | None) -> None:
+        self._dates = dates
+        self._way = way
+        self._size = _group_size(len(dates))
+        groups = groups_of(len(dates))
+        normals = normal_stream(noise, drivers, groups)
+        halvings = jnp.asarray(_halvings(groups))
+
+        def halve(number: Array, increments: Array) -> Array:
+            begin, middle, _ = halvings[number]
+            share = self._share(*(self._size * halvings[number]))
+            left, right = split_normal(increments[begin], share, normals(number + 1))
+            return increments.at[begin].set(left).at[middle].set(right)
+
+        whole = normals(0) if probe is None else probe.applied(normals(0))
+        self._increments = lax.fori_loop(0, groups - 1, halve, jnp.zeros((groups, *whole.shape)).at[0].set(whole))
+        self._fresh = noise.stream(drivers, 0, lead=False) if self._size > 1 and drivers else None
+        self.start = jnp.zeros_like(whole) if self._fresh else None
+
+    def _elapsed(self, interval: Array) -> Array:
+        """The time from the path's start to that of an interval."""
+        way = self._way
+        within = jnp.clip(self._dates[jnp.clip(interval - 1, 0, len(self._dates) - 1)] - way.t, 0, way.span)
+        return jnp.where(interval <= way.first, 0, jnp.where(interval > way.last, way.span, within))
+
+    def _share(self, begin: Array, middle: Array, end: Array) -> Array:
+        start = self._elapsed(begin)
+        return (self._elapsed(middle) - start) / jnp.maximum(self._elapsed(end) - start, 1e-30)
+
+    def increment(self, interval: Array, rest: Array | None) -> tuple[Array, Array | None]:
+        """An interval's increment at variance one. `rest` is what the last call gave, and at first `start`."""
+        group, place = jnp.divmod(interval, self._size)
+        whole = lax.dynamic_index_in_dim(self._increments, group, keepdims=False)
+        if self._fresh is None or rest is None:
+            return whole, None
+        whole = jnp.where((place == 0) | (interval <= self._way.first), whole, rest)
+        share = jnp.minimum(self._share(interval, interval + 1, (group + 1) * self._size), 1)
+        return split_normal(whole, share, lax.optimization_barrier(normal(self._fresh(interval).bulk)))

@@ -1,0 +1,1 @@
+"""What events do to paths, and how barriers are watched."""

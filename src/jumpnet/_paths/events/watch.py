@@ -1,0 +1,109 @@
+"""Watching barriers during a step, by the Brownian bridge between its ends (Gobet, 2000).
+
+A margin that goes from a > 0 to b > 0 in a time h, with variance v for a unit of time, has touched zero on the way
+with probability exp(-2 a b / (v h)). A barrier that stops takes that share of the path's survival, which adds no
+noise. One that sets memory is hit when the sum of -log(1 - p) over the steps passes an Exp(1) draw, so that levels
+follow each other. A jump across a barrier shows at the start of the next step.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._core.variates import uniform
+from ..noise import Noise
+from ..state import Coefficients, State
+from .actions import enact, occur
+from .barriers import Barrier, nearest
+
+
+class _Countdown(NamedTuple):
+    """How much more hazard must pass before a barrier's next hit, and how many hits have come."""
+
+    threshold: Array
+    hits: Array
+
+
+class Stretch(NamedTuple):
+    """The two ends of a step with no jump in it, and its length."""
+
+    before: State
+    after: State
+    begin: Array
+    end: Array
+    h: Array
+
+
+class Watch:
+    """It holds the noise of one realisation."""
+
+    def __init__(self, barriers: Sequence[Barrier], noise: Noise) -> None:
+        self.barriers = barriers
+        self._streams = {each.action.index: noise.stream(1, 1) for each in barriers if not each.action.stops}
+
+    def _threshold(self, index: int, hits: Array | int) -> Array:
+        return -jnp.log(uniform(self._streams[index](hits).lead))
+
+    def begun(self, state: State) -> State:
+        thresholds = {index: self._threshold(index, 0) for index in self._streams}
+        countdowns = {index: _Countdown(each, jnp.zeros(each.shape, jnp.int32)) for index, each in thresholds.items()}
+        return state._replace(watched=countdowns)
+
+    def over(self, at: Coefficients, stretch: Stretch) -> State:
+        """The state after the step, with what the barriers did on the way."""
+        for barrier in self.barriers:
+            stretch = stretch._replace(after=self._watched(barrier, at.seeing(stretch.after), stretch))
+        return stretch.after
+
+    def _watched(self, barrier: Barrier, at: Coefficients, stretch: Stretch) -> State:
+        action = barrier.action
+        state = stretch.after
+        first = at.read(barrier.margins, stretch.begin, stretch.before.y)
+        last = at.read(barrier.margins, stretch.end, state.y)
+        first, last = lax.optimization_barrier((first, last))
+        chance = jnp.where(stretch.h > 0, _chance(barrier, at, stretch, first, last), 0)
+        if not action.stops:
+            chance, state = self._drawn(action.index, state, chance)
+        time, hit = _hit(barrier, at, stretch._replace(after=state), nearest(first), nearest(last))
+        hit = enact(action, at.parameters, hit, at.model.position(hit.x, hit.y), time, chance)
+        state = state._replace(account=hit.account)
+        if action.stops or not action.effects_use("x"):
+            return state
+        # Memory that follows the state, as a running maximum does, goes on changing after the hit.
+        return occur(action, at.parameters, state, at.model.position(state.x, state.y), stretch.end, stretch.h > 0)
+
+    def _drawn(self, index: int, state: State, chance: Array) -> tuple[Array, State]:
+        """Whether the barrier is hit, and the state with its countdown moved on."""
+        threshold, hits = state.watched[index]
+        threshold += jnp.log1p(-chance)
+        is_hit = threshold < 0
+        countdown = _Countdown(jnp.where(is_hit, self._threshold(index, hits + 1), threshold), hits + is_hit)
+        return is_hit, state._replace(watched=state.watched | {index: countdown})
+
+
+def _chance(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, last: Array) -> Array:
+    """Rows are taken to be independent, and a row to be as likely as its least likely margin."""
+    chances = ((first < 0) | (last < 0)) * 1.0
+    if barrier.variances is not None:
+        early = at.read(barrier.variances, stretch.begin, stretch.before.y)
+        late = at.read(barrier.variances, stretch.end, stretch.after.y)
+        exponent = 4 * first * last / ((early + late) * stretch.h)
+        # With no noise, or behind a gate, it is NaN.
+        chances = jnp.maximum(chances, jnp.where(exponent >= 0, jnp.exp(-exponent), 0))
+    by_row = chances.min(1)
+    return by_row[0] if len(by_row) == 1 else 1 - (1 - lax.optimization_barrier(by_row)).prod(0)
+
+
+def _hit(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, last: Array) -> tuple[Array, State]:
+    """The time and the state at a hit. A path that comes back is reflected, so that it crosses on a straight line."""
+    before, after, begin, end, _ = stretch
+    share = first / (first + jnp.abs(last))
+    share = jnp.where(first <= 0, 0, jnp.where(share > 0, share, 1))
+    time = begin + share * (end - begin)
+    y = before.y + share * (after.y - before.y)
+    if barrier.landing is not None:
+        y += jnp.where(first < 0, 0, at.read(barrier.landing, time, y))
+    log_discount = before.log_discount + share * (after.log_discount - before.log_discount)
+    return time, after._replace(y=y, log_discount=log_discount)
