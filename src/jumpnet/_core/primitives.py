@@ -24,12 +24,15 @@ SMOOTH = {
 }
 LINEAR = REARRANGING | {"add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "convert_element_type"}
 _COMPARING = {"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "sign", "floor", "ceil", "round"}
-_KINKED = {"max", "min", "abs", "clamp"}
-ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
+_ELEMENTWISE_KINKS = {"max", "min", "abs", "clamp"}
+KINKED = {*_ELEMENTWISE_KINKS, "sort", "reduce_max", "reduce_min", "cummax", "cummin"}
+ELEMENTWISE = (
+    SMOOTH | _COMPARING | _ELEMENTWISE_KINKS | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
+)
 # If each input is a number times a fixed array, so is the output.
 SCALING = {"mul", "div", "neg", "sqrt", "dot_general", "broadcast_in_dim", "transpose", "reshape", "squeeze"}
 CONTINUOUS = {
-    *(LINEAR | SMOOTH | _KINKED),
+    *(LINEAR | SMOOTH | _ELEMENTWISE_KINKS),
     *("mul", "div", "dot_general", "select_n", "sort"),
     *("reduce_max", "reduce_min", "reduce_prod", "cummax", "cummin", "cumprod"),
 }

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .arrays import STATIC, Array, EitherArray, jax, jnp, pytree
-from .primitives import CONTINUOUS, ELEMENTWISE, REARRANGING, SCALING, Columns, Step, degree_after, may_make_nan
+from .primitives import CONTINUOUS, ELEMENTWISE, KINKED, REARRANGING, SCALING, Columns, Step, degree_after, may_make_nan
 
 if TYPE_CHECKING:
     pass
@@ -122,6 +122,10 @@ class Program:
     def is_continuous(self, name: str) -> bool:
         """False if the argument reaches a comparison, a rounding or any primitive not known to be continuous."""
         return all(step.name in CONTINUOUS and step.is_float for step in self._reached(name))
+
+    def is_smooth(self, name: str) -> bool:
+        """Whether it has no kink either."""
+        return self.is_continuous(name) and not any(step.name in KINKED for step in self._reached(name))
 
     def may_jump(self, name: str) -> bool:
         """Also true if the argument reaches a denominator or an exponent, as in x / abs(x) and 0 ** x."""

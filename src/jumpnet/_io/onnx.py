@@ -90,6 +90,9 @@ class _Graph:
     def maximum(self, a: "_Node | Constant", b: "_Node | Constant") -> "_Node":
         return self.op("Max", a, b)
 
+    def greater(self, a: "_Node", b: Constant) -> "_Node":
+        return _Node(self, self.op("Greater", a, b).name, np.bool_)
+
     def where(self, condition: np.ndarray, a: "_Node | Constant", b: "_Node | Constant") -> "_Node":
         return self.op("Where", condition, a, b)
 

@@ -49,7 +49,7 @@ def _loss(
     Matching gradients too is Sobolev training (Czarnecki et al., 2017). A batch's columns are the inputs, the label,
     the row's weight, then the labels of the derivatives in the inputs `differentiated`, counted from the first x.
     """
-    count = TIME_INPUTS + layout.dimension + layout.parameters
+    count = layout.inputs
     columns = lax.optimization_barrier(batch.T)
     inputs = columns[:count]
     labels = columns[count]

@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Bool, Float, Int, Points
+from ..._problem.contract import Event
 from ..._problem.equation import Problem
+from ..._problem.periods import main_dates
+from ..._problem.schedule import SAME_TIME
 from .fitted import (
     CENTRE,
     CODE,
@@ -111,12 +114,13 @@ def design(
 
     layout = Layout(
         dimension=d,
-        parameters=len(problem.parameters),
+        parameters=len(problem.domain.scalars),
         rank=projection.shape[1],
         units=sizes.units,
         banks=_banks(sides, sizes.pooled) if d > 1 else (),
         steps=_has_discontinuous_payoff(problem),
         is_wide=wide_scaling is not None,
+        periods=1 + len(scaling.dates),
     )
     return Fitted(_first_weights(layout, projection, rng), scaling, layout)
 
@@ -133,12 +137,16 @@ def _scaling(problem: Problem, points: Points, values: np.ndarray, logs: Bool[np
     scale = max(values.std(), 1e-3 * np.abs(values).mean())
     is_log = np.zeros(points.shape[1], bool)
     is_log[problem.domain.x_columns] = logs
+    dates = main_dates(problem)
+    rough = np.append(main_dates(problem, lambda event: _is_rough(problem, event)), horizon)
     unscaled = Scaling(
         horizon=np.float64(horizon),
         span=np.float64(span),
         centre=np.zeros(1 + len(is_log)),
         gain=np.ones(1 + len(is_log)),
         output=np.array([values.mean(), scale if scale != 0 else 1]),
+        dates=dates + SAME_TIME * horizon,
+        deadlines=rough[np.searchsorted(rough, dates)],
         logs=tuple(is_log.tolist()),
     )
     raw = unscaled.raw(points.T, np)
@@ -248,7 +256,13 @@ def _banks(sides: list[int], features: int) -> tuple[Bank, ...]:
 
 def _has_discontinuous_payoff(problem: Problem) -> bool:
     terminal = problem.program(problem.function(problem.terminal, "x"))
-    return not all(map(terminal.is_continuous, terminal.uses))
+    parts = [problem.event_program(event, part) for event in problem.events for part in event.parts.values()]
+    return not all(program.is_continuous(name) for program in (terminal, *parts) for name in program.uses)
+
+
+def _is_rough(problem: Problem, event: Event) -> bool:
+    """Whether u has a kink or a jump in x just before it, of the event's own making."""
+    return not all(problem.event_program(event, part).is_smooth("x") for part in event.parts.values())
 
 
 def _first_weights(layout: Layout, projection: Float[np.ndarray, "d rank"], rng: np.random.Generator) -> Weights:

@@ -3,7 +3,8 @@
     point -> standardised inputs -> [time, parameters, projections of x, pooled features of x] -> 4 layers -> u
 
 u is as rough as the payoff at the horizon and smooths like s = sqrt(T - t). So the kinks of the first layer, and
-the pooled features around the largest or smallest coordinate, have a width in proportion to s.
+the pooled features around the largest or smallest coordinate, have a width in proportion to s. With dates,
+u turns rough again before each, so s counts to the next such date, and the first layer is told the period.
 
 Stored weights mean nothing without this forward pass, so it is part of the file format: changing an operation or a
 constant here changes the values of every saved network.
@@ -57,6 +58,7 @@ class Layout:
 
     With `steps`, a quarter of the first layer are smoothed steps, for a payoff that jumps. A network that `is_wide`
     sees asinh of x and gives asinh of the standardised value, so that it can span many orders of magnitude.
+    `parameters` counts the memory too, and `periods` are the stretches of time between `Scaling.dates`.
     """
 
     dimension: int
@@ -66,6 +68,16 @@ class Layout:
     banks: tuple[Bank, ...]
     steps: bool
     is_wide: bool
+    periods: int
+
+    @property
+    def calendar(self) -> int:
+        """How many of the inputs, at their end, say where t lies among the dates."""
+        return 0 if self.periods == 1 else 1 + self.periods
+
+    @property
+    def inputs(self) -> int:
+        return TIME_INPUTS + self.dimension + self.parameters + self.calendar
 
     @property
     def pooled(self) -> int:
@@ -75,7 +87,7 @@ class Layout:
         """The last row of a layer's matrix is its bias."""
         extremes = [bank for bank in self.banks if bank.side != CENTRE]
         # The two are the standardised s and t.
-        features = 2 + self.parameters + self.rank + self.pooled + len(extremes)
+        features = 2 + self.parameters + self.calendar + self.rank + self.pooled + len(extremes)
         shapes = {
             "projection": (self.dimension, self.rank),
             "first": (features + 1, self.units),
@@ -100,6 +112,7 @@ class Scaling:
 
     `span` is the time from the region's start to the horizon, and `logs` has an entry for each column of a point.
     `output` has the centre and the scale of the values, and for a wide network the most that it may give.
+    A period ends on one of the `dates`, or at the horizon. In each but the last, s counts to its entry of `deadlines`.
     It works in the precision of the points, so that x = 1e6 + 1 differs from 1e6 before single precision begins.
     """
 
@@ -108,25 +121,43 @@ class Scaling:
     centre: Float[np.ndarray, " 1+columns"]
     gain: Float[np.ndarray, " 1+columns"]
     output: np.ndarray
+    dates: Float[np.ndarray, " dates"]
+    deadlines: Float[np.ndarray, " dates"]
     logs: tuple[bool, ...] = field(metadata=STATIC)
 
     def raw(self, columns: Float[_Tensor, "columns n"], xp: ModuleType) -> Float[_Tensor, "1+columns n"]:
         """The inputs before they are standardised, from points as columns."""
-        time_left = xp.maximum(self.horizon - columns[:1], 0)
-        # The small term keeps the derivative finite at the horizon.
-        s = xp.sqrt(time_left / self.span + 1e-6)
+        t = columns[:1]
+        deadline = self.horizon
+        if len(self.dates):
+            deadline = namespace(self.dates).append(self.deadlines, self.horizon)[None] @ self._periods(t, xp)
+        s = self._root_of_time(deadline - t, xp)
         if any(self.logs):
             is_log = np.array(self.logs)[:, None]
             positive = xp.where(is_log, columns, 1)
             columns = xp.where(is_log, xp.log(positive), columns)
         return xp.concatenate([s, columns])
 
-    def inputs(self, columns: Float[_Tensor, "columns n"], xp: ModuleType) -> Float[_Tensor, "2+columns n"]:
-        """s itself, then the standardised inputs."""
+    def _root_of_time(self, time_left: _Tensor, xp: ModuleType) -> _Tensor:
+        # The small term keeps the derivative finite where no time is left.
+        return xp.sqrt(xp.maximum(time_left, 0) / self.span + 1e-6)
+
+    def _periods(self, t: Float[_Tensor, "1 n"], xp: ModuleType) -> Float[_Tensor, "periods n"]:
+        """1 for the period that t is in. A date belongs to the period that it ends, since u includes its events."""
+        edges = namespace(self.dates).pad(self.dates, 1, constant_values=(-np.inf, np.inf))
+        is_past = xp.greater(t, edges[:, None]).astype(t.dtype)
+        return is_past[:-1] - is_past[1:]
+
+    def inputs(self, columns: Float[_Tensor, "columns n"], xp: ModuleType) -> Float[_Tensor, "inputs n"]:
+        """s itself, the standardised inputs, and then, with dates, the root of the time to T and the period."""
         raw = self.raw(columns, xp)
         s = raw[:1]
         standardised = (raw - self.centre[:, None]) * self.gain[:, None]
-        return xp.concatenate([s, standardised]).astype(np.float32)
+        parts = [s, standardised]
+        if len(self.dates):
+            t = columns[:1]
+            parts += [4 * self._root_of_time(self.horizon - t, xp) - 2.7, self._periods(t, xp)]
+        return xp.concatenate(parts).astype(np.float32)
 
 
 def _barrier(value: Tensor) -> Tensor:
@@ -206,7 +237,7 @@ def _features(
     if layout.is_wide:
         x = xp.arcsinh(x)
     features = [inputs[1:TIME_INPUTS], (weights["projection"] * d**-0.5).T @ x]
-    if layout.parameters:
+    if layout.parameters or layout.calendar:
         features.append(inputs[TIME_INPUTS + d :])
     if layout.banks:
         features += _pooled(layout, weights, s, x, xp)

@@ -41,7 +41,7 @@ class RowLayout(NamedTuple):
 
     @classmethod
     def of(cls, network: Fitted) -> "RowLayout":
-        inputs = 1 + len(network.scaling.gain)
+        inputs = network.layout.inputs
         return cls(inputs, slice(inputs + 2, None))
 
 
