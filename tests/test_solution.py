@@ -72,7 +72,7 @@ def test_a_damaged_file_is_refused(fitted, tmp_path):
 
 
 def test_a_newer_file_is_refused(tmp_path):
-    safetensors.numpy.save_file({}, tmp_path / "file", {"format": "jumpnet solution", "version": "3"})
+    safetensors.numpy.save_file({}, tmp_path / "file", {"format": "jumpnet solution", "version": "4"})
     with pytest.raises(jn.InputError, match="newer jumpnet"):
         jn.load(tmp_path / "file")
 

@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from jumpnet import InputError
 from jumpnet._io.tables.point_table import read_points
 from jumpnet._io.tables.results import Results
+from jumpnet._problem.region import Domain
 
 COLUMNS, POINTS = ("t", "x1", "x2"), [[0.5, 100.25, 90], [0, 101, -0.5]]
+DOMAIN = Domain(COLUMNS[1:], 1, {}, None, (0, 1))
 
 
 def write(table, values, path):
@@ -41,13 +43,13 @@ def write(table, values, path):
     ],
 )
 def test_points_however_they_were_saved(saved, text):
-    assert read_points(saved(text), COLUMNS).points.tolist() == POINTS
+    assert read_points(saved(text), DOMAIN).points.tolist() == POINTS
 
 
 def test_points_from_a_workbook_and_from_parquet(saved, tmp_path):
-    assert read_points(saved([["Title"], [], COLUMNS, *POINTS], "t.xlsx"), COLUMNS).points.tolist() == POINTS
+    assert read_points(saved([["Title"], [], COLUMNS, *POINTS], "t.xlsx"), DOMAIN).points.tolist() == POINTS
     pl.DataFrame(POINTS, COLUMNS, orient="row", strict=False).write_parquet(tmp_path / "t.parquet")
-    assert read_points(tmp_path / "t.parquet", COLUMNS).points.tolist() == POINTS
+    assert read_points(tmp_path / "t.parquet", DOMAIN).points.tolist() == POINTS
 
 
 @pytest.mark.parametrize(
@@ -76,11 +78,11 @@ def test_points_from_a_workbook_and_from_parquet(saved, tmp_path):
 )
 def test_bad_points_are_refused_by_row_and_column(saved, content, message):
     with pytest.raises(InputError, match=message):
-        read_points(saved(content), COLUMNS)
+        read_points(saved(content), DOMAIN)
 
 
 def test_other_columns_come_back_and_text_stays_text(saved, tmp_path):
-    table = read_points(saved('id,t,x1,x2,=note\n007,0.50,1,2,=1+1\n-1.50,0,-1,2,"a,""b"""\n'), COLUMNS)
+    table = read_points(saved('id,t,x1,x2,=note\n007,0.50,1,2,=1+1\n-1.50,0,-1,2,"a,""b"""\n'), DOMAIN)
     for name in ("out.csv", "out.xlsx", "out.parquet"):
         write(table, [[1.5], [2]], tmp_path / name)
     assert (
@@ -93,7 +95,7 @@ def test_other_columns_come_back_and_text_stays_text(saved, tmp_path):
 
 def test_a_workbook_keeps_the_types_of_its_other_columns(saved, tmp_path):
     rows = [["day", *COLUMNS, "amount", "code"], [datetime.datetime(2024, 5, 1), 0, 1, 2, 2.5, "007"], [None, 0, 1, 2]]
-    write(read_points(saved([["Title"], *rows], "in.xlsx"), COLUMNS), [[1], [1]], tmp_path / "out.xlsx")
+    write(read_points(saved([["Title"], *rows], "in.xlsx"), DOMAIN), [[1], [1]], tmp_path / "out.xlsx")
     _, first, second = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
     assert (first, second) == ((*rows[1], 1), (*rows[2], None, None, 1))
 
@@ -105,24 +107,24 @@ def test_a_formula_counts_only_once_a_spreadsheet_has_run_it(saved, tmp_path):
         sheet.write_row(1, 0, ["=180/360", 1, 2])
     for unrun in (path, saved([COLUMNS, ["=180/360", 1, 2]], "no value.xlsx")):
         with pytest.raises(InputError, match="column t: '=180/360' is a formula that was never run"):
-            read_points(unrun, COLUMNS)
+            read_points(unrun, DOMAIN)
     with zipfile.ZipFile(path) as before, zipfile.ZipFile(tmp_path / "run.xlsx", "w") as after:
         for name in before.namelist():
             after.writestr(
                 name, before.read(name).replace(b' fullCalcOnLoad="1"', b"").replace(b"</f><v>0", b"</f><v>0.5")
             )
-    assert read_points(tmp_path / "run.xlsx", COLUMNS).points.tolist() == [[0.5, 1, 2]]
+    assert read_points(tmp_path / "run.xlsx", DOMAIN).points.tolist() == [[0.5, 1, 2]]
 
 
 def test_the_sheet_with_the_columns_is_read_and_several_need_a_choice(saved):
     sheets = {"Notes": [["t", "is in years"], ["version", 3]], "Empty": [], "Base": [COLUMNS, *POINTS]}
-    assert read_points(saved(sheets, "t.xlsx"), COLUMNS).points.tolist() == POINTS
+    assert read_points(saved(sheets, "t.xlsx"), DOMAIN).points.tolist() == POINTS
     path = saved(sheets | {"Stress": [COLUMNS, [0, 1, 2]]}, "t.xlsx")
-    assert read_points(path, COLUMNS, "Stress").points.tolist() == [[0, 1, 2]]
+    assert read_points(path, DOMAIN, "Stress").points.tolist() == [[0, 1, 2]]
     with pytest.raises(InputError, match=r"could be meant \(Base, Stress\); choose with --sheet"):
-        read_points(path, COLUMNS)
+        read_points(path, DOMAIN)
     with pytest.raises(InputError, match="no sheet 'base'; did you mean 'Base'"):
-        read_points(path, COLUMNS, "base")
+        read_points(path, DOMAIN, "base")
 
 
 @given(
@@ -135,17 +137,17 @@ def test_text_comes_through_any_encoding_and_dialect(tmp_path_factory, notes, en
     csv.writer(text, delimiter=separator).writerows([[*COLUMNS, "note é"], *([0, 1, 2, note] for note in notes)])
     path = tmp_path_factory.mktemp("text") / "points.csv"
     path.write_bytes(text.getvalue().encode(encoding))
-    assert read_points(path, COLUMNS).cells[:, 3].to_list() == notes
+    assert read_points(path, DOMAIN).cells[:, 3].to_list() == notes
 
 
 @pytest.mark.parametrize("notes", [['5" pipe', "plain"], ['5" pipe', '3" pipe'], ['pipe 5"', 'a "b" c']])
 def test_a_quote_inside_a_cell_is_text(saved, notes):
-    table = read_points(saved(f"note,t,x1,x2\n{notes[0]},0.5,100.25,90\n{notes[1]},0,101,-0.5\n"), COLUMNS)
+    table = read_points(saved(f"note,t,x1,x2\n{notes[0]},0.5,100.25,90\n{notes[1]},0,101,-0.5\n"), DOMAIN)
     assert (table.points.tolist(), table.cells[:, 0].to_list()) == (POINTS, notes)
 
 
 def test_the_suffix_gives_the_format_or_is_refused(saved, tmp_path):
-    table = read_points(saved("t,x1,x2\n12.3%,1,2\n"), COLUMNS)
+    table = read_points(saved("t,x1,x2\n12.3%,1,2\n"), DOMAIN)
     write(table, [[3]], tmp_path / "out.tsv")
     assert (tmp_path / "out.tsv").read_text() == "t\tx1\tx2\tu\n0.123\t1\t2\t3.0\n"
     for name in ("out.xls", "out.json", "out.csv.gz"):
@@ -157,9 +159,9 @@ def test_parquet_columns_are_read_by_their_type(tmp_path):
     path, day = tmp_path / "table.parquet", [datetime.date(2024, 5, 1)]
     columns = {"t": [0.5], "x1": pl.Series(["1.5"], dtype=pl.Categorical), "x2": [2], "result 0": [2**62 + 1]}
     pl.DataFrame(columns).write_parquet(path)
-    write(read_points(path, COLUMNS), [[1]], tmp_path / "out.xlsx")
+    write(read_points(path, DOMAIN), [[1]], tmp_path / "out.xlsx")
     assert list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)[1] == (0.5, 1.5, 2, str(2**62 + 1), 1)
     for wrong in (day, [datetime.timedelta(30)], [[1.0]], [True]):
         pl.DataFrame(columns | {"t": wrong}).write_parquet(path)
         with pytest.raises(InputError, match=r"column t: holds \w+ values"):
-            read_points(path, COLUMNS)
+            read_points(path, DOMAIN)

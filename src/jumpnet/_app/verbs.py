@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -89,7 +89,7 @@ def _seconds_left(budget: float, started: float) -> float:
 
 
 def _derivative_names(domain: "Domain") -> list[str]:
-    return [f"du_d{name}" for name in (*domain.names, *domain.parameters)]
+    return [f"du_d{name}" for name in domain.columns[1:]]
 
 
 @app.command()
@@ -180,7 +180,7 @@ def evaluate(
     network = jn.load(solution)
     if out:
         check_out(out, solution, points, *tables_of(network, solution))
-    table = read_points(points, network.domain.columns, sheet)
+    table = read_points(points, network.domain, sheet)
     derivatives = _derivative_names(network.domain) if gradient else []
     output = Results(table, ["u", *derivatives], out)
     columns = []
@@ -239,18 +239,18 @@ def estimate(
             equation = jn.load_problem(problem, _overrides(settings))
             domain = equation.domain
             if points is not None:
-                table = read_points(points, domain.columns, sheet)
+                table = read_points(points, domain, sheet)
             else:
                 assert at is not None
-                table = Table.of(domain.columns, parse_point(at, domain))
+                table = Table.of(domain, parse_point(at, domain))
             derivatives = _derivative_names(domain) if gradient else []
             output = Results(table, ["u", "error", *derivatives, *(f"error_{name}" for name in derivatives)], out)
         # Naming it loads its module, whose time counts against the budget.
         run = jn.estimate
-        inputs = domain.split(table.points)
+        inputs: dict[str, Any] = domain.arguments(table.points)
         try:
             seconds = _seconds_left(budget, started)
-            result = run(equation, *inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=seconds, seed=seed)
+            result = run(equation, **inputs, tol=tol, abs_tol=abs_tol, gradient=gradient, budget=seconds, seed=seed)
         except ToleranceError as error:
             failure = error
             result = error.result

@@ -63,12 +63,10 @@ class _UsersFunction:
     domain: Domain
 
     def apply(self, points: _Array) -> _Array:
-        arguments = self.domain.split(points)
-        named = zip(("t", "x", "parameters"), arguments, strict=False)
-        shapes = ", ".join(f"{name} {value.shape}" for name, value in named)
+        shapes = ", ".join(f"{name} {value.shape}" for name, value in self.domain.arguments(points).items())
         given = f"it is given {len(points)} points at once, as arrays with the shapes {shapes}"
         try:
-            values = namespace(points).asarray(self.function(*arguments), float)
+            values = namespace(points).asarray(self.function(*self.domain.split(points)), float)
         except InputError:
             raise
         except Exception as error:
@@ -89,9 +87,10 @@ def certify(
     seed: int | None = None,
     budget: float = 600,
 ) -> Certificate:
-    """Bound the error of `function(t, x)`, or `function(t, x, parameters)`, over the problem's region.
+    """Bound the error of `function(t, x, memory, parameters)` over the problem's region.
 
-    It gets a batch of points, as NumPy arrays of shapes (n,), (n, d) and, if the problem has parameters, (n, p).
+    It gets a batch of points, as NumPy arrays of shapes (n,), (n, d), (n, m) and (n, p), in that order. It gets no
+    memory if the problem has none, and likewise no parameters.
     It returns n values, with shape (n,) or (n, 1). If the source depends on u it must also work on JAX arrays.
     The randomness is fresh unless a seed is given.
     """
@@ -100,6 +99,9 @@ def certify(
     users = _UsersFunction(function, problem.domain)
     # A function of one point can pass for one of a batch that has as many points as coordinates, so this has not.
     count = 3 if problem.dimension == 2 else 2
-    users.apply(problem.domain.box.mean(0) * np.ones((count, 1)))
+    domain = problem.domain
+    middle = domain.box.mean(0) * np.ones((count, 1))
+    middle[:, domain.scalar_columns] = domain.scalars_at(np.full((count, len(domain.scalars)), 0.5))
+    users.apply(middle)
     candidate = Candidate(lambda points: np.asarray(users.apply(points)), users)
     return certify_candidate(problem, candidate, Tolerance.of(tol, abs_tol, DEFAULT_TOLERANCE), seed, budget)

@@ -64,7 +64,7 @@ __all__ = [
 
 # Shapes are written in jaxtyping's notation, as in Float[Array, "d paths"]. That library only adds checks at run time,
 # and loading it would add a fifth to a short command.
-# A row for each point: t, then the coordinates, then the parameters. `Domain` knows their places.
+# A row for each point: t, the coordinates, the memory and the parameters. `Domain` knows their places.
 Points = Float[np.ndarray, "*n columns"]
 # Two 32-bit words for each independent replicate of the noise.
 Seeds = Int[np.ndarray, "*n 2"]

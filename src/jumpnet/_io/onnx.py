@@ -189,6 +189,8 @@ def _input_dtype(domain: Domain) -> DTypeLike:
 
 def _recorded(network: Network, domain: Domain) -> GraphProto:
     shapes: dict[str, list[str | int]] = {"t": ["batch"], "x": ["batch", domain.dimension]}
+    if domain.memory:
+        shapes["memory"] = ["batch", len(domain.memory)]
     if domain.parameters:
         shapes["parameters"] = ["batch", len(domain.parameters)]
     dtype = _input_dtype(domain)
@@ -207,7 +209,8 @@ def _region_as_json(domain: Domain) -> str:
     assert domain.law is not None
     law = {"law": domain.law.name, **{name: value.tolist() for name, value in domain.law.fields().items()}}
     low, high = domain.box.tolist()
-    return json.dumps({"columns": domain.columns, "low": low, "high": high, "times": domain.times, "x": law})
+    region = {"columns": domain.columns, "low": low, "high": high, "times": domain.times, "x": law}
+    return json.dumps(region | domain.contract_facts())
 
 
 def export(path: str | Path, network: Network, domain: Domain, certificate: Certificate) -> None:

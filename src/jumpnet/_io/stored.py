@@ -7,12 +7,15 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from .._certify.certificate import Certificate
 from .._core.arrays import Document
 from .._core.evaluation import Network
 from .._methods.registry import pack_network, unpack_network
 from .._problem.equation import Problem, ProblemFile
 from .._problem.laws import LAWS
+from .._problem.memory_input import MemoryInput
 from .._problem.region import Domain
 from .._sampling.tolerance import Tolerance
 from . import container
@@ -27,8 +30,13 @@ def _from_version_1(tree: Document) -> None:
         tree["network"]["layout"]["is_wide"] = False
 
 
+def _from_version_2(tree: Document) -> None:
+    tree["domain"]["memory"] = {}
+    tree["domain"]["dates"] = np.zeros(0)
+
+
 # In order, from version 1. Append one, with a stored fixture, whenever an older release could misread a new file.
-MIGRATIONS: tuple[container.Migration, ...] = (_from_version_1,)
+MIGRATIONS: tuple[container.Migration, ...] = (_from_version_1, _from_version_2)
 VERSION = 1 + len(MIGRATIONS)
 
 
@@ -76,6 +84,7 @@ def _pack_domain(domain: Domain) -> Document:
     assert domain.law is not None
     tree = {field.name: getattr(domain, field.name) for field in dataclasses.fields(domain)}
     tree["law"] = {"name": domain.law.name, **domain.law.fields()}
+    tree["memory"] = domain.contract_facts()["memory"]
     return tree
 
 
@@ -84,7 +93,8 @@ def _unpack_domain(tree: Document) -> Domain:
     law_class = LAWS[tree["law"].pop("name")]
     law = law_class(**tree["law"]).resolved(len(names))
     ranges = {name: tuple(ends) for name, ends in tree["parameters"].items()}
-    return Domain(names, tree["horizon"], ranges, law, tuple(tree["times"]))
+    memory = {name: MemoryInput(**each | {"values": tuple(each["values"])}) for name, each in tree["memory"].items()}
+    return Domain(names, tree["horizon"], ranges, law, tuple(tree["times"]), memory, tree["dates"])
 
 
 def _unpack_certificate(tree: Document) -> Certificate:

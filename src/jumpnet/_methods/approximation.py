@@ -1,6 +1,5 @@
 """A network with its region and its certificate: values, derivatives and summaries."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,15 +11,12 @@ from .._core.arrays import Array, Document, Float, Int, Points, is_traced, jax, 
 from .._core.errors import InputError, ToleranceError
 from .._core.evaluation import Network, evaluate
 from .._problem.equation import Problem, ProblemFile
-from .._problem.inputs import as_points
+from .._problem.inputs import Scalars, as_points
 from .._problem.region import Domain
 
 if TYPE_CHECKING:
     from .. import relu
     from .._sampling.estimate import Estimate
-
-# By name, or in order on the last axis.
-Parameters = Mapping[str, ArrayLike] | ArrayLike
 
 _OUTSIDE = ("refuse", "extrapolate", "estimate")
 # The relative tolerance of Monte Carlo at points outside the region.
@@ -74,30 +70,55 @@ class CertifiedNetwork:
         return self.network.size
 
     def __call__(
-        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+        self,
+        t: ArrayLike,
+        x: ArrayLike | None = None,
+        parameters: Scalars | None = None,
+        *,
+        memory: Scalars | None = None,
+        outside: str = "refuse",
     ) -> Any:
-        return self._at(t, x, parameters, outside, order=0)
+        """u at each point. Memory may be left out until an event can have changed it, and is then at its start."""
+        return self._at(t, x, parameters, memory, outside, order=0)
 
     def gradient(
-        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+        self,
+        t: ArrayLike,
+        x: ArrayLike | None = None,
+        parameters: Scalars | None = None,
+        *,
+        memory: Scalars | None = None,
+        outside: str = "refuse",
     ) -> Any:
-        """The derivatives in each coordinate and then in each parameter, on the last axis."""
-        return self._at(t, x, parameters, outside, order=1)[..., 1:]
+        """The derivatives in the coordinates, the memory (NaN if discrete) and the parameters, on the last axis."""
+        return self._at(t, x, parameters, memory, outside, order=1)[..., 1:]
 
     def time_derivative(
-        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+        self,
+        t: ArrayLike,
+        x: ArrayLike | None = None,
+        parameters: Scalars | None = None,
+        *,
+        memory: Scalars | None = None,
+        outside: str = "refuse",
     ) -> Any:
         self._require_smooth("time derivative", outside)
         if self.domain.times[0] == self.domain.times[1]:
             raise InputError("the region is one time slice, so the network knows nothing of the time derivative")
-        return self._at(t, x, parameters, outside, order=1)[..., 0][()]
+        return self._at(t, x, parameters, memory, outside, order=1)[..., 0][()]
 
     def hessian(
-        self, t: ArrayLike, x: ArrayLike | None = None, parameters: Parameters | None = None, *, outside: str = "refuse"
+        self,
+        t: ArrayLike,
+        x: ArrayLike | None = None,
+        parameters: Scalars | None = None,
+        *,
+        memory: Scalars | None = None,
+        outside: str = "refuse",
     ) -> Any:
-        """The second derivatives in the coordinates and the parameters, on the last two axes."""
+        """The second derivatives in the coordinates, the memory and the parameters, on the last two axes."""
         self._require_smooth("second derivative", outside)
-        return self._at(t, x, parameters, outside, order=2)[..., 1:, 1:]
+        return self._at(t, x, parameters, memory, outside, order=2)[..., 1:, 1:]
 
     def _require_smooth(self, what: str, outside: str) -> None:
         if not self.network.is_smooth:
@@ -107,14 +128,22 @@ class CertifiedNetwork:
         if outside == "estimate":
             raise InputError(f'outside="estimate" gives values and gradients, but no {what}')
 
-    def _at(self, t: ArrayLike, x: ArrayLike | None, parameters: Parameters | None, outside: str, order: int) -> Any:
+    def _at(
+        self,
+        t: ArrayLike,
+        x: ArrayLike | None,
+        parameters: Scalars | None,
+        memory: Scalars | None,
+        outside: str,
+        order: int,
+    ) -> Any:
         """A NumPy array, or a number for the value at one point, or a JAX array inside a transformation."""
-        points, shape = as_points(self.domain, t, x, parameters)
+        points, shape = as_points(self.domain, t, x, parameters, memory)
         values = self.at_points(points, order, outside)
         return values.reshape(shape + values.shape[1:])[()]
 
     def at_points(self, points: Points, order: int = 0, outside: str = "refuse", *, once: bool = False) -> np.ndarray:
-        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, parameters). See `evaluate`.
+        """Values, or derivatives of order 1 or 2 in every column, at rows (t, x, memory, parameters). See `evaluate`.
 
         Traced points give a traced result.
         """
@@ -166,24 +195,24 @@ class CertifiedNetwork:
         certificate = self.certificate
         allowed = min(certificate.tolerance.allows(certificate.norm), certificate.absolute_bound)
         abs_tol = allowed if 0 < allowed < np.inf else None
-        inputs = self.domain.split(points)
-        return estimate(self.problem, *inputs, tol=_OUTSIDE_TOLERANCE, abs_tol=abs_tol, gradient=gradient)
+        inputs: dict[str, Any] = self.domain.arguments(points)
+        return estimate(self.problem, **inputs, tol=_OUTSIDE_TOLERANCE, abs_tol=abs_tol, gradient=gradient)
 
     def _masked(self, derivatives: np.ndarray, order: int) -> np.ndarray:
-        """NaN along each column in which the region has no width, since there the network has learnt nothing."""
+        """NaN along each column that is discrete or has no width, since there the network has learnt no slope."""
         if order == 0:
             return derivatives
-        known = np.where(np.ptp(self.domain.box, axis=0) > 0, 1, np.nan)
+        has_width = np.ptp(self.domain.box, axis=0) > 0
+        known = np.where(has_width & ~self.domain.is_discrete, 1, np.nan)
         return derivatives * (known if order == 1 else np.outer(known, known))
 
     def _traced(self, points: Any, order: int, outside: str) -> Any:
-        """Traced points cannot be refused, so those outside the region's box give NaN."""
+        """Traced points cannot be refused, so those outside the region's box, or between discrete values, give NaN."""
         if outside == "estimate":
             raise InputError('outside="estimate" cannot be used inside JAX transformations')
-        low, high = self.domain.padded_box
 
         def value(point: Float[Array, " columns"]) -> Float[Array, ""]:
-            is_known = ((point >= low) & (point <= high)).all() | (outside == "extrapolate")
+            is_known = self.domain.is_within(point).all() | (outside == "extrapolate")
             return self.network.apply(point[None])[0] * jnp.where(is_known, 1, jnp.nan)
 
         by_order = (value, jax.grad(value), jax.hessian(value))
@@ -209,6 +238,7 @@ class CertifiedNetwork:
             "horizon": domain.horizon,
             "names": domain.names,
             "parameters": domain.parameters,
+            **domain.contract_facts(),
             "region": domain.describe(),
             "network": self.network.describe(),
         }
@@ -223,9 +253,12 @@ class CertifiedNetwork:
         lines = [
             f"network         {self.run['method']}, {self.size:,} weights: {self.network.describe()}",
             f"region          {self.domain.describe()}",
-            str(self.certificate),
         ]
-        return "\n".join(lines)
+        if self.domain.memory:
+            lines.append(f"memory          {self.domain.describe_memory()}")
+        if len(self.domain.dates):
+            lines.append(f"dates           {self.domain.describe_dates()}")
+        return "\n".join([*lines, str(self.certificate)])
 
     def __repr__(self) -> str:
         facts = f"method={self.run['method']!r}, dimension={self.domain.dimension}, size={self.size}"

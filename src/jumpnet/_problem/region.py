@@ -1,5 +1,6 @@
 """Where a network must be right, and which points lie there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, Bool, Float, Points
+from .._core.arrays import Array, Bool, Document, Float, Points
 from .laws import Law
 from .memory_input import MemoryInput
 
@@ -17,7 +18,7 @@ _Array = TypeVar("_Array", np.ndarray, Array)
 # but by no more than this fraction of its width.
 _SINGLE_PRECISION = 1.2e-7
 _MOST_PADDING = 1e-3
-# A description spells out this many different laws of coordinates.
+# A description spells out this many different laws of coordinates, or values of memory.
 _MOST_DESCRIBED = 6
 
 
@@ -88,12 +89,17 @@ class Domain:
             values[:, column] = memory.quantile(shares[:, column])
         return values
 
+    def arguments(self, points: _Array) -> dict[str, _Array]:
+        """The arguments t, x, memory and parameters, in that order. The last two are there only if there are any."""
+        arguments = {"t": points[:, 0], "x": points[:, self.x_columns]}
+        if self.memory:
+            arguments["memory"] = points[:, self.memory_columns]
+        if self.parameters:
+            arguments["parameters"] = points[:, self.parameter_columns]
+        return arguments
+
     def split(self, points: _Array) -> tuple[_Array, ...]:
-        """t, x and, if there are any, the parameters."""
-        t = points[:, 0]
-        x = points[:, self.x_columns]
-        parameters = points[:, self.parameter_columns]
-        return (t, x, parameters) if self.parameters else (t, x)
+        return tuple(self.arguments(points).values())
 
     @cached_property
     def box(self) -> Float[np.ndarray, "2 columns"]:
@@ -109,24 +115,34 @@ class Domain:
         padding = np.minimum(_SINGLE_PRECISION * np.abs(self.box), most_padding)
         return self.box + [[-1], [1]] * padding
 
-    def _is_in_box(self, points: Points) -> Bool[np.ndarray, "*n columns"]:
+    def is_within(self, points: _Array) -> Bool[_Array, "*n columns"]:
+        """Whether each entry lies in its column's range or, for discrete memory, is one of its values."""
         low, high = self.padded_box
-        return (points >= low) & (points <= high)
+        is_within = (points >= low) & (points <= high)
+        for column, memory in enumerate(self.memory.values(), self.memory_columns.start):
+            if memory.values:
+                values = np.array(memory.values)
+                is_listed = abs(points[..., column, None] - values) <= _SINGLE_PRECISION * np.abs(values)
+                is_within &= is_listed.any(-1, keepdims=True) | (np.arange(len(low)) != column)
+        return is_within
 
     def outside(self, points: Points) -> Bool[np.ndarray, " n"]:
         """For each point, whether it lies outside the region."""
-        outside = np.asarray(~self._is_in_box(points).all(1))
+        outside = np.asarray(~self.is_within(points).all(1))
         # A law that keeps the default `contains` covers its whole box.
         if self.law is not None and type(self.law).contains is not Law.contains:
             outside[~outside] = ~self.law.contains(points[~outside, self.x_columns])
         return outside
 
     def why_outside(self, point: Float[np.ndarray, " columns"]) -> str:
-        is_in_box = self._is_in_box(point)
-        if not is_in_box.all():
-            column = np.flatnonzero(~is_in_box)[0]
+        is_within = self.is_within(point)
+        if not is_within.all():
+            column = np.flatnonzero(~is_within)[0]
+            name = self.columns[column]
+            if self.is_discrete[column]:
+                return f"{name} = {point[column]:.10g} is not one of {_listed(self.memory[name].values)}"
             least, most = self.box[:, column]
-            return f"{self.columns[column]} = {point[column]:.10g} is not within [{least:.10g}, {most:.10g}]"
+            return f"{name} = {point[column]:.10g} is not within [{least:.10g}, {most:.10g}]"
         law_name = None if self.law is None else self.law.name
         return f"x is not a point that the region's {law_name} law produces"
 
@@ -134,8 +150,22 @@ class Domain:
         def span(low: float, high: float) -> str:
             return f"= {low:g}" if low == high else f"in [{low:g}, {high:g}]"
 
+        memory = [
+            f"{name} in {_listed(each.values)}" if each.values else f"{name} {span(each.low, each.high)}"
+            for name, each in self.memory.items()
+        ]
         parameters = [f"{name} {span(*ends)}" for name, ends in self.parameters.items()]
-        return "; ".join([f"t {span(*self.times)}", *self._describe_law(), *parameters])
+        return "; ".join([f"t {span(*self.times)}", *self._describe_law(), *memory, *parameters])
+
+    def contract_facts(self) -> Document:
+        """The memory and the dates, as JSON can hold them."""
+        return {"memory": {name: each._asdict() for name, each in self.memory.items()}, "dates": self.dates.tolist()}
+
+    def describe_memory(self) -> str:
+        return "; ".join(f"{name} starts at {each.start:.10g}" for name, each in self.memory.items())
+
+    def describe_dates(self) -> str:
+        return f"{len(self.dates):,} before the horizon: {_listed(self.dates.tolist())}"
 
     def _describe_law(self) -> list[str]:
         """Coordinates with the same law are named together, and the first few laws are spelled out."""
@@ -151,6 +181,13 @@ class Domain:
         if others:
             parts.append(f"{_some(others)} {self.law.name}")
         return parts
+
+
+def _listed(values: Sequence[float]) -> str:
+    texts = [f"{value:.10g}" for value in values]
+    if len(texts) > _MOST_DESCRIBED:
+        texts[_MOST_DESCRIBED - 2 : -1] = ["..."]
+    return f"{{{', '.join(texts)}}}"
 
 
 def _some(names: list[str]) -> str:

@@ -59,6 +59,7 @@ def estimate(
     x: ArrayLike | None = None,
     parameters: Mapping[str, ArrayLike] | ArrayLike | None = None,
     *,
+    memory: Mapping[str, ArrayLike] | ArrayLike | None = None,
     tol: float | None = None,
     abs_tol: float | None = None,
     gradient: bool = False,
@@ -69,14 +70,14 @@ def estimate(
 
     `tol` (default 1e-3) is relative to the root mean square of u over the points; given `abs_tol` too, either is
     enough. Raises `ToleranceError`, which carries the best estimate, if the tolerance cannot be met in `budget`
-    seconds. Points are given as for a `Solution`.
+    seconds. Points are given as for a `Solution`: `memory` may be left out until an event can have changed it.
     """
     with running():
         with together():
             check_positive("the budget", budget)
             check_seed(seed)
             tolerance = Tolerance.of(tol, abs_tol, _DEFAULT_TOLERANCE)
-            rows, shape = as_points(problem.domain, t, x, parameters)
+            rows, shape = as_points(problem.domain, t, x, parameters, memory)
         points = np.asarray(rows)
         check_shared(problem, "estimate", points=points, tolerances=tolerance, seeds=seed, options=gradient)
         flat = estimate_points(problem, points, tolerance, Budget(budget), seed, gradient)

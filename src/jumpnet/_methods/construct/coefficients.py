@@ -31,6 +31,9 @@ def check_supported(problem: Problem, model: Model) -> None:
         raise InputError("equation.source: it uses u, which frozen paths cannot supply; use solve with the method fit")
     if problem.parameters:
         raise InputError("parameters: the method construct takes none; fix them with --set, or use the method fit")
+    for key, given in {"memory": problem.memory, "events": problem.events}.items():
+        if given:
+            raise InputError(f"{key}: the method construct takes none; use the method fit")
     must_be_constant = {"process.diffusion": model.diffusion, "equation.discount": model.discount}
     must_be_constant |= {f"process.jumps[{i}].intensity": term.intensity for i, term in enumerate(model.terms)}
     for key, program in must_be_constant.items():
