@@ -44,8 +44,10 @@ def slices(solution: CertifiedNetwork) -> Figure:
 
 
 def _draw_slice(line: figures.Slice, panels: list[Axes]) -> None:
-    marker = "." if len(line.places) < 10 else None
-    panels[0].plot(line.places, line.values, color=_NETWORK, label="network", marker=marker)
+    # Few points, or dates between most of them, leave little to join.
+    marker = "." if len(line.places) < 10 or len(line.breaks) > len(line.places) / 3 else None
+    places, values = np.insert([line.places, line.values], line.breaks, np.nan, axis=1)
+    panels[0].plot(places, values, color=_NETWORK, label="network", marker=marker)
     if line.reference is not None:
         top, bottom = panels
         reference = line.reference

@@ -1,5 +1,6 @@
 """The keys of a problem file, and what to say when they are wrong."""
 
+import re
 import tomllib
 from typing import TYPE_CHECKING
 
@@ -79,6 +80,17 @@ _SECTIONS: dict[str, type[_Table]] = {
 }
 
 _PLACES = {"": "above the first section", "jumps": "in [[process.jumps]]", "events": "in [[events]]"}
+_OWN_SECTIONS = {"events": "[[events]]", "memory": "[memory]"}
+# What to say when the value of a key has the wrong form, by the key's pattern.
+_FORMS = {
+    r"process\.jumps": "each term starts with [[process.jumps]], in double brackets",
+    r"events": "each event starts with [[events]], in double brackets",
+    r"events\[\d+\]\.stop": "must be true or false; a condition belongs in when",
+    r"events\[\d+\]\.set": 'must be a table of new values, such as { knocked = 1, x = "x - 3" }',
+    r"events\[\d+\]\.per_time": "must be a table of names, such as { level = [105, 100, 95] }",
+    r"memory": "must be one section, [memory], with a line for each name",
+    r"memory\.[^.]+": "must be a table, such as { start = 0, values = [0, 1] } or { start = 1, low = 0, high = 2 }",
+}
 # By pydantic's name for the kind of error.
 _CAUSES = {"missing": "is required", "model_type": "must be a table", "dict_type": "must be a table"}
 _UNKNOWN_KEY = "extra_forbidden"
@@ -119,19 +131,23 @@ def _explain(error: "ErrorDetails") -> str:
         # Each entry of the memory has a name of the user's.
         if sections[:1] == ["memory"]:
             section = "memory"
+        if (section, name) == ("events", "choice"):
+            return f"{key}: early exercise, by the holder or the issuer, is not supported yet"
         return f"{key}: unknown key{_advice(name, section)}"
-    if key == "process.jumps":
-        return f"{key}: each term starts with [[process.jumps]], in double brackets"
-    if key == "events":
-        return f"{key}: each event starts with [[events]], in double brackets"
+    for pattern, form in _FORMS.items():
+        if re.fullmatch(pattern, key):
+            return f"{key}: {form}"
     cause = _CAUSES.get(error["type"], error["msg"].replace("Input should", "must"))
     return f"{key}: {cause}"
 
 
 def _advice(name: str, section: str) -> str:
     """For a key that its section does not have: where it belongs, or else what may have been meant."""
+    if name in _OWN_SECTIONS:
+        return f"; write {_OWN_SECTIONS[name]}, a section of its own"
+    # Keys of the memory, such as start and values, are too plain to have strayed from there.
     for home, table in _SECTIONS.items():
-        if name in table.model_fields:
+        if name in table.model_fields and home != "memory":
             place = _PLACES.get(home, f"in [{home}]")
             return f"; it belongs {place}"
     return suggestion(name, _SECTIONS[section].model_fields)

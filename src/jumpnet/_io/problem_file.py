@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.errors import InputError, suggestion
+from .._core.errors import InputError, about, suggestion
 from .._problem.contract import ALWAYS, Event, Memory
 from .._problem.equation import Jump, Problem, ProblemFile, check_dimension
 from .._problem.identifiers import check_names, coordinate_names
 from .._problem.laws import LAWS, Law
 from .._problem.region import Region
 from .disk import read_text
-from .keys import EventTable, File, JumpTable, MemoryTable, validated
+from .event_times import check_spelling
+from .keys import EventTable, File, JumpTable, MemoryTable, table_request, validated
 from .scope import Coefficient, Scope
 from .tables.coordinates import Coordinates
 from .tables.request import Request, Use
-from .uses import table_uses
+from .uses import table_uses, whole_table
 
 # It gives the numbers of a table that the problem names.
 Read = Callable[[Request, Use, Coordinates], np.ndarray]
@@ -73,9 +74,12 @@ class _Reader:
         check_names("memory", list(file.memory), {*names, *file.parameters})
         scalars = [*file.memory, *file.parameters]
         check_names("definitions", list(file.definitions), {*names, *scalars}, columns=False)
+        for index, event in enumerate(file.events):
+            taken = {*names, *scalars, *file.definitions}
+            check_names(f"events[{index}].per_time", list(event.per_time), taken, columns=False)
         ranges = self._parameter_ranges()
         scope.add_constants(self._fixed_parameters())
-        scope.add_variables(names, scalars)
+        scope.add_variables(names, scalars, [name for event in file.events for name in event.per_time])
         for name, raw in file.definitions.items():
             scope.define(name, self._source.overrides.get(name, raw))
 
@@ -157,25 +161,34 @@ class _Reader:
         return Memory(**given)
 
     def _event(self, key: str, table: EventTable) -> Event:
-        scope = self._scope.with_variables(f"{key}.per_time", list(table.per_time))
+        def part(name: str, raw: object) -> Coefficient:
+            return self._scope.coefficient(f"{key}.{name}", raw, "tx", table.per_time)
 
-        def part(name: str, raw: object) -> Coefficient | None:
-            return None if raw is None else scope.coefficient(f"{key}.{name}", raw, "tx")
-
-        times: ArrayLike | str | None = None
-        if table.times is not None:
-            times = ALWAYS if table.times == ALWAYS else self._scope.constant(f"{key}.times", table.times)
+        given = {"intensity": table.intensity, "when": table.when, "pay": table.pay}
+        parts: dict[str, Any] = {name: part(name, raw) for name, raw in given.items() if raw is not None}
         return Event(
-            times,
-            intensity=part("intensity", table.intensity),
-            per_time={
-                name: self._scope.constant(f"{key}.per_time.{name}", raw) for name, raw in table.per_time.items()
-            },
-            when=part("when", table.when),
-            pay=part("pay", table.pay),
-            set={name: scope.coefficient(f"{key}.set.{name}", raw, "tx") for name, raw in table.set.items()},
+            None if table.times is None else self._times(f"{key}.times", table.times),
+            per_time={name: self._per_time(f"{key}.per_time.{name}", raw) for name, raw in table.per_time.items()},
+            set={name: part(f"set.{name}", raw) for name, raw in table.set.items()},
             stop=table.stop,
+            **parts,
         )
+
+    def _times(self, key: str, raw: object) -> ArrayLike | str:
+        if raw == ALWAYS:
+            return ALWAYS
+        with about(key):
+            check_spelling(raw, set(self._file.definitions))
+        return self._scope.constant(key, raw)
+
+    def _per_time(self, key: str, raw: object) -> ArrayLike:
+        """A table's rows are the times, even if it has just one."""
+        table = whole_table(raw, self._file.definitions | self._source.overrides)
+        if table is None:
+            return self._scope.constant(key, raw)
+        with about(key):
+            rows = self._table(table_request(table))
+        return rows[:, 0] if rows.shape[1] == 1 else rows
 
     def _region(self, table: Mapping[str, object]) -> Region:
         times = self._scope.constant("region.times", table["times"]) if "times" in table else None

@@ -35,6 +35,8 @@ th {{ text-align: left; padding-right: 1.5rem; font-weight: 500; color: #566;
 """
 _EQUATION = """<p class="equation">u<sub>t</sub> + μ · ∇u + ½ tr(σCσ<sup>T</sup> ∇<sup>2</sup>u) − r u + b
 + Σ λ E[u(t, x + c) − u − c · ∇u] = 0, &ensp; u(T, x) = g(x)</p>"""  # noqa: RUF001
+_EVENTS = """<p>This holds between events, which may pay, change x or the memory, or end the contract.
+u at a date includes that date's events, so u may jump in t there.</p>"""
 _CAVEATS = (
     "The bound is on an average. A single point can be worse, most often near the horizon or at the region's edge.",
     "It is statistical, not a proof, and says nothing outside the region.",
@@ -50,12 +52,18 @@ def write_report(solution: CertifiedNetwork, path: str | Path) -> None:
         _facts(solution),
         "<h2>The equation</h2>",
         _EQUATION,
+        _EVENTS if _has_events(solution) else "",
         _coefficients(solution.problem_file),
         *_pictures(solution),
     ]
     page = _PAGE.format(title=escape(_title(solution.problem_file)), body="\n".join(parts))
     with replacing(path) as file:
         file.write(page.encode())
+
+
+def _has_events(solution: CertifiedNetwork) -> bool:
+    """The run's record of the equation tells, even where the problem is not at hand."""
+    return "events" in solution.run.get("equation", {})
 
 
 def _title(file: ProblemFile | None) -> str:
@@ -90,13 +98,15 @@ def _facts(solution: CertifiedNetwork) -> str:
     run = solution.run
     facts = {
         "Region": solution.domain.describe(),
+        "Memory": solution.domain.describe_memory(),
+        "Dates": solution.domain.describe_dates(),
         "Network": f"{solution.size:,} weights: {solution.network.describe()}",
         "Run": f"method {run['method']}, seed {run['seed']}, {run['seconds']:.1f} s",
         "Evidence": f"{certificate.points:,} fresh points, with {certificate.paths:,} paths each on average",
     }
     if certificate.gradient_error is not None:
         facts["Gradient"] = f"relative error about {certificate.gradient_error:.1e} over short steps; not a bound"
-    rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items())
+    rows = "".join(f"<tr><th>{name}</th><td>{escape(text)}</td></tr>" for name, text in facts.items() if text)
     return f"<table>{rows}</table>"
 
 
@@ -109,6 +119,8 @@ def _coefficients(file: ProblemFile | None) -> str:
 
 def _pictures(solution: CertifiedNetwork) -> Iterator[str]:
     caption = "Lines through one typical point of the region. Bars, where Monte Carlo applies, are 95% intervals."
+    if len(solution.domain.dates):
+        caption += " The line in t is broken at each date, and holds the memory fixed."
     yield _picture("Slices", caption, plots.slices(solution))
     if solution.has_problem:
         caption = "Measured afresh, with two standard errors."

@@ -1,7 +1,6 @@
 """The names that a problem file's expressions may use, and its values as constants or as functions."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +9,14 @@ from .._core import limits
 from .._core.arrays import Array
 from .._core.errors import InputError, about
 from .._problem.expressions import Expression, stack
-from .._problem.identifiers import RESERVED, check_names
+from .._problem.identifiers import RESERVED
 from .keys import table_request
 from .tables.request import Request
 
 # A constant is NumPy's, and whatever depends on a traced variable is JAX's.
 Numbers = np.float64 | np.ndarray | Array
 Lookup = Callable[[str], Numbers]
-# A function takes some of t, x, z and u by position, and the parameters by name.
+# A function takes some of t, x, z and u by position, and the scalars by name.
 Coefficient = Numbers | Callable[..., Numbers]
 
 # About the largest double. An integer in TOML may be larger.
@@ -52,6 +51,7 @@ class Scope:
         # Those that depend on a variable, in the file's order. The others are constants.
         self._definitions: dict[str, _Value] = {}
         self._coordinates: dict[str, int] = {}
+        self._per_time: frozenset[str] = frozenset()
         self._known = set(self._constants)
 
     def add_constants(self, constants: dict[str, float]) -> None:
@@ -59,17 +59,11 @@ class Scope:
             self._constants[name] = np.float64(number)
             self._known.add(name)
 
-    def add_variables(self, coordinates: Sequence[str], parameters: Sequence[str]) -> None:
-        """The reserved names, such as t and x, come with them."""
+    def add_variables(self, coordinates: Sequence[str], scalars: Sequence[str], per_time: Collection[str]) -> None:
+        """The reserved names, such as t and x, come with them. `per_time` are those of all events."""
         self._coordinates = {name: index for index, name in enumerate(coordinates)}
-        self._known |= {*RESERVED, *coordinates, *parameters}
-
-    def with_variables(self, key: str, names: Sequence[str]) -> "Scope":
-        """A scope that knows these variables too."""
-        check_names(key, names, self._known - RESERVED, columns=False)
-        wider = copy.copy(self)
-        wider._known = self._known | set(names)
-        return wider
+        self._per_time = frozenset(per_time)
+        self._known |= {*RESERVED, *coordinates, *scalars, *per_time}
 
     def define(self, name: str, raw: object) -> None:
         with about(f"definitions.{name}"):
@@ -82,8 +76,11 @@ class Scope:
                     raise InputError(f"the definitions may hold {_MOST_DEFINED_NUMBERS:,} numbers in all")
         self._known.add(name)
 
-    def coefficient(self, key: str, raw: object, arguments: str = "") -> Coefficient:
-        """An array if the value is constant, or else a function of the parameters and of `arguments`, such as "tx"."""
+    def coefficient(self, key: str, raw: object, arguments: str = "", per_time: Collection[str] = ()) -> Coefficient:
+        """An array if the value is constant, or else a function of the scalars and of `arguments`, such as "tx".
+
+        A part of an event may use that event's `per_time` values too.
+        """
         with about(key):
             value = self._value(raw, as_rows=key.endswith(".values"))
             # The payoff may use definitions that depend on t, which it sees at the horizon.
@@ -91,6 +88,9 @@ class Scope:
             forbidden = (value.variables & RESERVED) - {*arguments, *fixed}
             if forbidden:
                 raise InputError(f"may not depend on {min(forbidden)}")
+            foreign = (value.variables & self._per_time) - set(per_time)
+            if foreign:
+                raise InputError(f"may not depend on {min(foreign)}, which only when, pay and set of its own event see")
             if not value.variables:
                 return value.compute(self._constants.__getitem__)
 

@@ -1,7 +1,7 @@
 """The tables that a problem file names, and what each one is for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from .keys import File
 from .tables.request import Use, table_key
@@ -24,7 +24,18 @@ def table_uses(file: File) -> dict[str, Use]:
         for key, use in _USES.items():
             for table in _tables(section.get(key), dict(file.definitions)):
                 uses[table_key(table)] = use
+    for event in file.events:
+        for raw in (event.times, *event.per_time.values()):
+            schedule = whole_table(raw, file.definitions)
+            if schedule is not None:
+                uses[table_key(schedule)] = Use.SCHEDULE
     return uses
+
+
+def whole_table(raw: object, definitions: Mapping[str, object]) -> dict[str, object] | None:
+    """The table that a value is, directly or by a definition's name. One within a longer formula may be anything."""
+    named = definitions.get(raw) if isinstance(raw, str) else raw
+    return named if isinstance(named, dict) and "file" in named else None
 
 
 def _all_tables(file: File) -> Iterator[dict[str, object]]:

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from numpy.typing import ArrayLike
 
+from .._core.errors import InputError
 from .given_functions import Coefficient
 
 ALWAYS = "always"
@@ -41,6 +42,11 @@ class Event:
     pay: Coefficient | None = None
     set: Mapping[str, Coefficient] = field(default_factory=dict)
     stop: bool = False
+
+    def __post_init__(self) -> None:
+        for key, given in {"set": self.set, "per_time": self.per_time}.items():
+            if not isinstance(given, Mapping):
+                raise InputError(f"an event's {key} must be a dict of names and their values, not {given!r:.60}")
 
     @property
     def is_barrier(self) -> bool:

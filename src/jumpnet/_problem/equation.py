@@ -18,7 +18,7 @@ from .._core.tracing import trace
 from .coefficient_checks import check_diffusion, check_intensity, check_noise_correlation, check_scalar, check_vector
 from .contract import Event, Memory
 from .correlation import without_rounding_fault
-from .event_checks import check_keys, per_time_rows
+from .event_checks import check_keys, check_part, per_time_rows
 from .given_functions import Coefficient, keyword_function
 from .given_numbers import Shape, as_finite, as_range, check_shape
 from .identifiers import RESERVED, check_names, coordinate_names
@@ -101,6 +101,8 @@ class Problem:
             raise InputError("process.diffusion: is required for geometric coordinates")
         if not isinstance(self.events, Sequence) or not all(isinstance(event, Event) for event in self.events):
             raise InputError("events: must be a list of Event")
+        if not isinstance(self.memory, Mapping):
+            raise InputError('memory: must be a dict, such as {"knocked": Memory(0, values=[0, 1])}')
         if len(self.events) > limits.EVENTS:
             raise InputError(f"events: there may be {limits.EVENTS}, not {len(self.events)}")
         self._mend_correlations()
@@ -158,10 +160,18 @@ class Problem:
                 raise InputError("must be a law, such as Normal(-0.1, 0.15, dimension=1)")
             if jump.clock == "own" and "correlation" in jump.marks.fields():
                 raise InputError("correlation: on own clocks each coordinate jumps alone, so marks take none")
+            self._check_free_of_memory(jump.marks)
             for values in self.scalar_samples:
                 _evaluated(self.marks(index, **values), as_finite).check()
         with about("size"):
             check_vector(self, self.size(index), "txz", self.mark_shape(index))
+
+    def _check_free_of_memory(self, law: Law) -> None:
+        for name, value in law.fields().items() if self.memory else ():
+            with about(name):
+                remembered = self.program(self.function(value)).uses & set(self.memory)
+                if remembered:
+                    raise InputError(f"a law may not depend on the memory {min(remembered)}; the jump's size may")
 
     def _check_event(self, event: Event) -> None:
         domain = self.domain
@@ -170,12 +180,8 @@ class Problem:
             with about(key):
                 if key == "intensity":
                     check_intensity(self, value, "shared")
-                    continue
-                program = self.event_program(event, value)
-                if key == "set.x":
-                    check_shape(program.shape, [(), (self.dimension,)], f"one number or {self.dimension} of them")
                 else:
-                    check_shape(program.shape, [(), (1,)], "one number (reduce with sum, min or max)")
+                    check_part(key, self.event_program(event, value), self.dimension)
 
     def __getstate__(self) -> bytes:
         # Coefficients are often lambdas or closures, which `pickle` itself cannot take.

@@ -1,19 +1,21 @@
-"""Refusing an event whose keys do not go together. The caller puts the event's key in front of each message."""
+"""Refusing an event whose keys or values are wrong. The caller puts the event's key in front of each message."""
 
 from collections.abc import Collection
 
 import numpy as np
 
 from .._core.errors import InputError, about, suggestion
+from .._core.kernels import precision
+from .._core.programs import Program
 from .contract import ALWAYS, Event
-from .given_numbers import as_finite
+from .given_numbers import as_finite, check_shape
 from .identifiers import check_names
 
 
 def check_keys(event: Event, coordinates: Collection[str], memory: Collection[str], taken: set[str]) -> None:
     """`taken` are the names that a value for each time may not have."""
     if (event.times is None) == (event.intensity is None):
-        raise InputError("give either times or intensity")
+        raise InputError("give either times or intensity" + (", not both" if event.intensity is not None else ""))
     if event.is_barrier and event.times != ALWAYS:
         raise InputError(f'times: must be numbers or "{ALWAYS}", not {event.times!r:.60}')
     if not isinstance(event.stop, bool | np.bool_):
@@ -25,6 +27,22 @@ def check_keys(event: Event, coordinates: Collection[str], memory: Collection[st
         _check_barrier(event, memory)
     if event.per_time:
         _check_per_time(event, taken)
+
+
+def check_part(key: str, program: Program, dimension: int) -> None:
+    """For `when`, `pay` and each entry of `set`."""
+    if key == "set.x":
+        check_shape(program.shape, [(), (dimension,)], f"one number or {dimension} of them")
+    else:
+        advice = "reduce with sum, min or max" if program.uses else "values for each time belong in per_time"
+        check_shape(program.shape, [(), (1,)], f"one number ({advice})")
+    if not program.uses:
+        with precision(np.float64):
+            value = as_finite(program())
+        if key == "when" and value.item() not in (0, 1):
+            raise InputError(f"must be a condition, such as min(x) <= 80, not {value.item():g}; dates belong in times")
+    if key == "when" and "x" in program.uses and program.is_continuous("x"):
+        raise InputError("must be a condition, such as min(x) <= 80, but compares nothing that depends on x")
 
 
 def _check_set(event: Event, coordinates: Collection[str], memory: Collection[str]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from .._core import limits
 from .._core.errors import InputError, about
 from .contract import Event, Memory
-from .given_numbers import as_finite, as_range, check_shape
+from .given_numbers import as_finite, check_shape
 from .schedule import Schedule
 
 
@@ -49,18 +49,25 @@ def memory_inputs(memory: Mapping[str, Memory], events: Sequence[Event], schedul
 def _checked(memory: Memory, unchanged_until: float) -> MemoryInput:
     if not isinstance(memory, Memory):
         raise InputError("must be a Memory, such as Memory(0, values=[0, 1])")
-    with about("start"):
-        start = as_finite(memory.start)
-        check_shape(start.shape, [()], "a number")
+    start = _number("start", memory.start)
     ends = [end for end in (memory.low, memory.high) if end is not None]
     if len(ends) != (2 if memory.values is None else 0):
         raise InputError("give either values, or low and high")
     if memory.values is None:
-        low, high = as_range("low and high", ends)
-        return MemoryInput(float(start), low, high, (), unchanged_until)
+        low, high = _number("low", memory.low), _number("high", memory.high)
+        if low > high:
+            raise InputError(f"low: must not exceed high, but {low:g} > {high:g}")
+        return MemoryInput(start, low, high, (), unchanged_until)
     with about("values"):
         values = np.atleast_1d(as_finite(memory.values))
         if values.ndim != 1 or not 0 < len(values) == len(np.unique(values)):
             raise InputError("must be a list of different numbers")
     ordered = tuple(np.sort(values).tolist())
-    return MemoryInput(float(start), ordered[0], ordered[-1], ordered, unchanged_until)
+    return MemoryInput(start, ordered[0], ordered[-1], ordered, unchanged_until)
+
+
+def _number(key: str, given: object) -> float:
+    with about(key):
+        number = as_finite(given)
+        check_shape(number.shape, [()], "a number")
+    return float(number)

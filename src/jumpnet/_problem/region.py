@@ -165,7 +165,7 @@ class Domain:
         return "; ".join(f"{name} starts at {each.start:.10g}" for name, each in self.memory.items())
 
     def describe_dates(self) -> str:
-        return f"{len(self.dates):,} before the horizon: {_listed(self.dates.tolist())}"
+        return f"{len(self.dates):,} before the horizon: {_listed(self.dates.tolist())}" if len(self.dates) else ""
 
     def _describe_law(self) -> list[str]:
         """Coordinates with the same law are named together, and the first few laws are spelled out."""

@@ -41,13 +41,15 @@ class Schedule:
 def _checked(given: object, horizon: float) -> Float[np.ndarray, " times"]:
     times = np.atleast_1d(as_finite(given))
     near = SAME_TIME * horizon
-    if times.ndim != 1 or not len(times):
+    if not times.size:
+        raise InputError("must have at least one time")
+    if times.ndim != 1:
         raise InputError(f"must be a list of times, not of shape {times.shape}")
     if len(times) > limits.DATES:
         raise InputError(f"there may be {limits.DATES:,} dates, not {len(times):,}")
     outside = times[(times < -near) | (times > horizon + near)]
     if len(outside):
-        raise InputError(f"must lie within [0, {horizon:.12g}], but one is {outside[0]:.12g}")
+        raise InputError(f"must lie within [0, {horizon:.12g}], in the horizon's units, but one is {outside[0]:.12g}")
     repeats = np.flatnonzero(np.diff(times) <= near)
     if len(repeats):
         earlier, later = times[repeats[0] :][:2]

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, EitherArray, Float, jax, jnp
+from .._core.primitives import Step
 from .._core.programs import Program
 from .equation import Problem
 from .given_functions import Coefficient
@@ -23,6 +24,7 @@ _POINTS = 64
 _SPREADS = (1, 1, 1, 2, 4, 16, 256, 1)
 # Sums that differ by less than this fraction of the sum of sizes count as equal.
 _TOLERANCE = 1e-10
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq")
 
 
 def signature(problem: Problem) -> Signature:
@@ -62,7 +64,47 @@ def signature(problem: Problem) -> Signature:
         parts[f"{key}.intensity"] = coefficient_sums(jump.intensity, "tx")
         parts[f"{key}.size"] = coefficient_sums(problem.size(index), "txz", problem.mark_shape(index))
         parts[f"{key}.marks"] = function_sums(functools.partial(law_values, index))
+    # A problem without memory or events has no such keys, as in files from before there were any.
+    for name, memory in problem.domain.memory.items():
+        parts[f"memory.{name}"] = _sums([memory.start, len(memory.values), memory.low, memory.high, memory.values])
+    if problem.events:
+        parts["events"] = _sums([len(problem.events)])
+    for index in range(len(problem.events)):
+        parts |= {f"events[{index}].{key}": sums for key, sums in _event_parts(problem, index, arguments).items()}
     return parts
+
+
+def _event_parts(problem: Problem, index: int, arguments: dict[str, np.ndarray]) -> Signature:
+    event = problem.events[index]
+    times = problem.schedule.dates[problem.schedule.places[index]] if event.is_dated else np.zeros(0)
+    parts = {"times": _sums([event.is_barrier, len(times), times]), "stop": _sums([event.stop])}
+    for name, rows in problem.per_time(event).items():
+        parts[f"per_time.{name}"] = _sums([rows])
+        arguments = arguments | {name: rows[np.arange(_POINTS) % len(rows)]}
+    for key, value in event.parts.items():
+        program = problem.event_program(event, value)
+        parts[key] = _sums(_values(problem.event_program(event, _with_gaps(program)), arguments))
+    return parts
+
+
+def _with_gaps(program: Program) -> Callable[..., object]:
+    """The program's result, and how far apart the sides of its comparisons are.
+
+    A condition is only ever 0 or 1, so at a few points a barrier at 80 would pass for one at 81.
+    """
+
+    def function(t: Array, x: Array, **named: Array) -> Array:
+        gaps: list[EitherArray | float] = [0.0]
+
+        def apply(step: Step, *inputs: Array) -> Sequence[object]:
+            if step.name in _COMPARISONS and jnp.issubdtype(inputs[0].dtype, jnp.floating):
+                gaps.append(_weighted_mean(jnp.abs(inputs[0] - inputs[1])))
+            return step.bind(*inputs)
+
+        result = program.run(apply, {"t": t, "x": x, **named})
+        return jnp.stack([_weighted_mean(jnp.asarray(result)), jnp.nan_to_num(sum(gaps), posinf=0)])
+
+    return function
 
 
 def differences(solved: Signature, given: Signature) -> list[str]:
@@ -72,11 +114,11 @@ def differences(solved: Signature, given: Signature) -> list[str]:
         total_size = solved[key][-1]
         return key in given and np.allclose(given[key], solved[key], rtol=0, atol=_TOLERANCE * total_size)
 
-    return [key for key in solved if not agrees(key)]
+    return [key for key in solved if not agrees(key)] + [key for key in given if key not in solved]
 
 
 def _fixed_arguments(problem: Problem) -> dict[str, np.ndarray]:
-    """t, x, u and the parameters at each of the fixed points."""
+    """t, x, u and the scalars at each of the fixed points."""
     domain = problem.domain
     low, high = domain.box
     fractions = _sequence(_POINTS, len(low))
@@ -84,10 +126,14 @@ def _fixed_arguments(problem: Problem) -> dict[str, np.ndarray]:
     spreads = np.resize(_SPREADS, _POINTS)[:, None]
     widths = np.where(high > low, high - low, 1 + np.abs(low))
     spread_out = np.where(spreads > 1, (low + high) / 2 + spreads * widths * (fractions - 0.5), inside)
+    # Paths leave the memory's range too, but never the parameters'.
+    scalars = domain.scalars_at(fractions[:, domain.scalar_columns])
+    memory = np.where(spreads > 1, spread_out[:, domain.memory_columns], scalars[:, : len(domain.memory)])
     return {
         "t": problem.horizon * fractions[:, 0],
         "x": spread_out[:, domain.x_columns],
         "u": np.tan(3 * fractions[:, 0] - 1.5),
+        **dict(zip(domain.memory, memory.T, strict=True)),
         **dict(zip(problem.parameters, inside[:, domain.parameter_columns].T, strict=True)),
     }
 

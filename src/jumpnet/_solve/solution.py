@@ -62,10 +62,10 @@ def _check_is_solved(problem: Problem, contents: stored.Contents, path: str | Pa
         solved = signature(stored.StoredProblem(contents.file).problem)
     else:
         solved = contents.run.get("equation", {})
-    # A file of version 1 does not identify its equation.
-    if not solved:
+    # A file of version 1 does not identify its equation, but that had no events.
+    if not solved and not problem.events:
         return
-    parts = differences(solved, signature(problem))
+    parts = differences(solved, signature(problem)) if solved else ["events"]
     if parts:
         raise InputError(
             f"{parts[0]}: is not that of the problem which {path} solves, so its certificate would not hold"

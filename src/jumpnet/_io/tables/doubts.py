@@ -20,6 +20,7 @@ LEAST_CODE = 1000
 _FIRST_YEAR = 1950
 _LAST_YEAR = 2100
 _CODE = r"(?i)^(id|code|ticker|policy|no\.?)$"
+_TIME = r"(?i)^(t|times?|years?|dates?|tenor|maturity)$"
 _SUMMARY = r"(?i)^(average|mean)\W*$"
 # A total or a mean may be shown rounded, but not by more than this share of itself.
 _MOST_ROUNDING = 0.02
@@ -50,6 +51,15 @@ def check_columns(path: Path, numbers: Numbers, names: Sequence[str | int], use:
                 f"the column {name} of {path} may hold years, row numbers or totals; leave it out with "
                 f"columns = {listed([*names[:place], *names[place + 1 :]])}, or list it too if it is data, "
                 "and add header = true if the first row is one"
+            )
+
+
+def check_time_column(path: Path, names: Sequence[str]) -> None:
+    """A schedule's times and its values may share a table, and then each must say which columns are its own."""
+    for name in names if len(names) > 1 else ():
+        if re.match(_TIME, name):
+            raise InputError(
+                f"{path} has the column {name} beside others; choose among {listed(names)} with columns = [...]"
             )
 
 

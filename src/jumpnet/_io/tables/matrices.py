@@ -50,7 +50,7 @@ def read_numbers(folder: Path, request: Request, use: Use, coordinates: Coordina
         doubts.check_total_labels(path, table.cells[:, unread], is_last_left_out)
         # If one of d rows were a total, a coordinate would have no row.
         has_a_row_each = use is Use.CORRELATION or (use is Use.OTHER and len(numbers) == len(coordinates.names))
-        if not has_a_row_each:
+        if not has_a_row_each and use is not Use.SCHEDULE:
             doubts.check_last_rows(path, numbers, cells.cast(pl.String), is_last_left_out)
     return numbers
 
@@ -77,7 +77,7 @@ def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Co
     across = Axis("columns", table.header, table.data)
     known = [*coordinates.names, *table.header, *(request.rows or ())]
     down = Axis("rows", _row_labels(table, known), range(len(table.cells)))
-    is_square = len(down.places) == len(across.places) > 1 and use is not Use.OUTCOMES
+    is_square = len(down.places) == len(across.places) > 1 and use.rows_may_be_coordinates
     if is_square and (use is Use.CORRELATION or _is_symmetric(table.values[:, table.data])):
         # Labels on one axis serve both.
         down = down if any(down.labels) else down.labelled(across.names)
@@ -87,8 +87,10 @@ def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Co
     columns = request.rows if are_alike and not request.columns else request.columns
     across = across.chosen(path, columns).matched(coordinates)
     down = down.chosen(path, across.names if are_alike else request.rows)
-    if use is not Use.OUTCOMES:
+    if use.rows_may_be_coordinates:
         down = down.matched(coordinates)
+    elif use is Use.SCHEDULE and coordinates.overlap(down.names):
+        raise InputError(f"{path} has a row for each coordinate, but needs one for each time; transpose it")
     for axis, other in ((across, down), (down, across)):
         if is_square and coordinates.overlap(axis.names) and axis.is_moved and not other.names:
             raise InputError(
@@ -96,8 +98,10 @@ def _axes(path: Path, table: Layout, request: Request, use: Use, coordinates: Co
                 "to show theirs; label them too"
             )
     if not across.is_settled:
+        if use is Use.SCHEDULE:
+            doubts.check_time_column(path, across.names)
         coordinates.check_by_position(path, across, are_alike or not down.is_settled)
-    if not down.is_settled and use is not Use.OUTCOMES:
+    if not down.is_settled and use.rows_may_be_coordinates:
         coordinates.check_by_position(path, down, not across.is_settled or len(across.places) == 1)
     return down, across
 

@@ -17,7 +17,13 @@ class Use(enum.Enum):
     OUTCOMES = enum.auto()
     # It is symmetric, so half of it is enough.
     CORRELATION = enum.auto()
+    # Each row is one time of an event. One more does not go unnoticed, since times and their values must agree.
+    SCHEDULE = enum.auto()
     OTHER = enum.auto()
+
+    @property
+    def rows_may_be_coordinates(self) -> bool:
+        return self not in (Use.OUTCOMES, Use.SCHEDULE)
 
 
 class Request(BaseModel, extra="forbid", strict=True):
