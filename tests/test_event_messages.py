@@ -76,10 +76,6 @@ def test_a_bad_event_is_refused_by_its_key(written, lines, message):
         ("[memory]|hit = { start = 0, low = 1, high = 0 }", "memory.hit.low: must not exceed high"),
         ("[memory]|x1 = { start = 0, values = [0, 1] }", "memory: the name 'x1' is defined twice"),
         (MEMORY + '[region]|law = "uniform"|low = "hit"|high = 2', "region.low: may not depend on .* memory"),
-        (
-            MEMORY + '[[process.jumps]]|intensity = 1|clock = "own"|marks = { law = "normal", mean = "hit", std = 1 }',
-            r"process.jumps\[0\].marks.mean: a law may not depend on the memory hit",
-        ),
     ],
 )
 def test_bad_memory_and_sections_are_refused_by_their_key(written, lines, message):

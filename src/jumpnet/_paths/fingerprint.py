@@ -17,10 +17,20 @@ from .traced_model import Model
 
 def fingerprint(model: Model, domain: Domain) -> str:
     """A hash of the equation and its region. It also changes with the way that JAX traces them."""
-    nodes = jax.tree.leaves(model, lambda node: isinstance(node, Program))
-    structure = domain.columns, type(domain.law).__name__, [term.clocks for term in model.terms]
-    digest = hashlib.sha256(repr((structure, [node.text() for node in nodes if isinstance(node, Program)])).encode())
-    for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon):
+    nodes = jax.tree.leaves_with_path(model, lambda node: isinstance(node, Program))
+    # A program's place tells a condition from a payment, and which memory it sets.
+    programs = [(jax.tree_util.keystr(place), node.text()) for place, node in nodes if isinstance(node, Program)]
+    structure = (
+        domain.columns,
+        type(domain.law).__name__,
+        [term.clocks for term in model.terms],
+        [(action.index, action.stops) for action in model.contract.actions],
+        [sorted(event.per_time) for event in model.contract.dated],
+        [len(memory.values) for memory in domain.memory.values()],
+    )
+    digest = hashlib.sha256(repr((structure, programs)).encode())
+    memory = [(each.start, *each.values) for each in domain.memory.values()]
+    for array in (*jax.tree.leaves((model, domain.law)), domain.box, domain.horizon, *memory):
         # Single precision, since derived constants may differ in their last bits from one machine to the next.
         with np.errstate(over="ignore"):
             digest.update(np.asarray(array).astype(np.float32).tobytes())

@@ -160,18 +160,10 @@ class Problem:
                 raise InputError("must be a law, such as Normal(-0.1, 0.15, dimension=1)")
             if jump.clock == "own" and "correlation" in jump.marks.fields():
                 raise InputError("correlation: on own clocks each coordinate jumps alone, so marks take none")
-            self._check_free_of_memory(jump.marks)
             for values in self.scalar_samples:
                 _evaluated(self.marks(index, **values), as_finite).check()
         with about("size"):
             check_vector(self, self.size(index), "txz", self.mark_shape(index))
-
-    def _check_free_of_memory(self, law: Law) -> None:
-        for name, value in law.fields().items() if self.memory else ():
-            with about(name):
-                remembered = self.program(self.function(value)).uses & set(self.memory)
-                if remembered:
-                    raise InputError(f"a law may not depend on the memory {min(remembered)}; the jump's size may")
 
     def _check_event(self, event: Event) -> None:
         domain = self.domain
