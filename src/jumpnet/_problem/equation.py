@@ -18,7 +18,7 @@ from .._core.tracing import trace
 from .coefficient_checks import check_diffusion, check_intensity, check_noise_correlation, check_scalar, check_vector
 from .contract import Event, Memory
 from .correlation import without_rounding_fault
-from .event_checks import check_keys, per_time_rows
+from .event_checks import check_keys, check_part, per_time_rows
 from .given_functions import Coefficient, keyword_function
 from .given_numbers import Shape, as_finite, as_range, check_shape
 from .identifiers import RESERVED, check_names, coordinate_names
@@ -101,6 +101,8 @@ class Problem:
             raise InputError("process.diffusion: is required for geometric coordinates")
         if not isinstance(self.events, Sequence) or not all(isinstance(event, Event) for event in self.events):
             raise InputError("events: must be a list of Event")
+        if not isinstance(self.memory, Mapping):
+            raise InputError('memory: must be a dict, such as {"knocked": Memory(0, values=[0, 1])}')
         if len(self.events) > limits.EVENTS:
             raise InputError(f"events: there may be {limits.EVENTS}, not {len(self.events)}")
         self._mend_correlations()
@@ -170,12 +172,8 @@ class Problem:
             with about(key):
                 if key == "intensity":
                     check_intensity(self, value, "shared")
-                    continue
-                program = self.event_program(event, value)
-                if key == "set.x":
-                    check_shape(program.shape, [(), (self.dimension,)], f"one number or {self.dimension} of them")
                 else:
-                    check_shape(program.shape, [(), (1,)], "one number (reduce with sum, min or max)")
+                    check_part(key, self.event_program(event, value), self.dimension)
 
     def __getstate__(self) -> bytes:
         # Coefficients are often lambdas or closures, which `pickle` itself cannot take.
