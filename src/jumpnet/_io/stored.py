@@ -33,6 +33,10 @@ def _from_version_1(tree: Document) -> None:
 def _from_version_2(tree: Document) -> None:
     tree["domain"]["memory"] = {}
     tree["domain"]["dates"] = np.zeros(0)
+    if tree["network"]["kind"] == "fitted":
+        tree["network"]["layout"]["periods"] = 1
+        tree["network"]["scaling"]["dates"] = np.zeros(0)
+        tree["network"]["scaling"]["deadlines"] = np.zeros(0)
 
 
 # In order, from version 1. Append one, with a stored fixture, whenever an older release could misread a new file.
