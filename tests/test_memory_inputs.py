@@ -18,6 +18,7 @@ from jumpnet._methods import figures
 from jumpnet._paths.building import build
 from jumpnet._paths.fingerprint import fingerprint
 from jumpnet._problem.inputs import as_points
+from jumpnet._problem.signature import differences, signature
 
 # Its memory is `hit`, in {0, 1}, which can change at 0.7, and `total`, which changes at 0.3 and 0.7. Both dates pay
 # the parameter `coupon`. Single precision rounds 0.3 and the horizon, 1.1, up, and 0.7 down.
@@ -34,6 +35,7 @@ def test_files_of_format_3_give_the_values_that_they_gave(note):
     assert note([0.3, 0.5, 0.9], 100, [5], memory=MEMORY) == pytest.approx([149.9, 134.94746, 109.95151], rel=1e-5)
     assert note.domain.memory == note.problem.domain.memory
     assert note.domain.dates.tolist() == [0.3, 0.7]
+    assert not differences(note.run["equation"], signature(note.problem))
 
 
 def test_memory_is_a_dict_an_array_or_columns_of_a_frame(note):
