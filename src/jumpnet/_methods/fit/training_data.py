@@ -24,6 +24,8 @@ Rows = Float[np.ndarray, "rows columns"]
 GradientPair = Float[np.ndarray, "2 n d"]
 
 _GROUP = 4
+# Each date takes noise of its own, so there is more to gain from sharing it.
+_GROUP_WITH_DATES = 16
 # Somewhat more points go near the horizon, where u is roughest.
 _POWER = 1.3
 # The labelled points from which a network is designed, and gradients are weighed.
@@ -55,7 +57,9 @@ class Labeller:
         self._task = task
         self._domain = task.region.domain
         self._importance: ImportanceSampler | None = None
-        self.group = _GROUP if task.pilot.simulator.scheme.shares_noise and task.target.keeps_points else 1
+        self.group = 1
+        if task.pilot.simulator.scheme.shares_noise and task.target.keeps_points:
+            self.group = _GROUP_WITH_DATES if len(self._domain.dates) else _GROUP
         groups = self._grouped(self._points(rng, 256).points)
         lengths = groups[..., 1:].std((0, 1))
         self.wrt = pathwise_inputs(task.pilot, groups, lengths, rng) if lengths.any() else ()
