@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ._core.errors import WorkerError as WorkerError
     from ._io.bundled import example as example
     from ._io.problem_file import load_problem as load_problem
+    from ._problem.curves import interp as interp
+    from ._problem.curves import steps as steps
+    from ._problem.curves import surface as surface
     from ._problem.equation import Jump as Jump
     from ._problem.equation import Problem as Problem
     from ._problem.laws import *  # noqa: F403
@@ -39,6 +42,7 @@ _HOMES = {
     "_core.errors": ["InputError", "InputWarning", "Interrupted", "ToleranceError", "WorkerError"],
     "_io.bundled": ["example"],
     "_io.problem_file": ["load_problem"],
+    "_problem.curves": ["interp", "steps", "surface"],
     "_problem.equation": ["Jump", "Problem"],
     "_problem.region": ["Region"],
     "_sampling.estimate": ["Estimate", "estimate"],

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Int
-from .primitives import ELEMENTWISE, Step
+from .primitives import ELEMENTWISE, WEIGHING, Step
 from .programs import Program
 
 # A product of matrices with more terms than this is not followed entry by entry.
@@ -95,6 +95,8 @@ def _apply(step: Step, *values: Dependence | np.ndarray) -> list[Dependence]:
         return [_summed(inputs[0], tuple(dict(step.settings)["axes"]))]
     if step.name == "dot_general":
         return [_matrix_product(step, inputs[0], inputs[1])]
+    if step.name in WEIGHING or step.name == "steps":
+        return [_looked_up(step, inputs)]
     if step.name in ELEMENTWISE:
         form = _elementwise_form(step, [entry.form for entry in inputs])
         return [_joined(form, inputs).map(lambda part: np.broadcast_to(part, step.shape))]
@@ -180,6 +182,15 @@ def _joined(form: np.ndarray, inputs: list[Dependence]) -> Dependence:
 def _summed(terms: Dependence, axes: tuple[int, ...]) -> Dependence:
     total = terms.map(lambda part: part.max(axes))
     return total._replace(form=np.where(total.form == Form.EXPONENTIAL, Form.OTHER, total.form))
+
+
+def _looked_up(step: Step, inputs: list[Dependence]) -> Dependence:
+    """Each entry reads its own point, and the table along its first axis."""
+    points = inputs[:2] if step.name == "surface" else inputs[:1]
+    column = _summed(inputs[-1], (0,))
+    weights = np.where(points[0].varies | points[-1].varies, Form.OTHER, Form.FIXED)
+    form = _product_form(weights, column.form) if step.name in WEIGHING else weights
+    return _joined(form, [*points, column]).map(lambda part: np.broadcast_to(part, step.shape))
 
 
 def _matrix_product(step: Step, left: Dependence, right: Dependence) -> Dependence:

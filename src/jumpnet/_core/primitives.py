@@ -28,13 +28,15 @@ _KINKED = {"max", "min", "abs", "clamp"}
 ELEMENTWISE = SMOOTH | _COMPARING | _KINKED | {"add", "sub", "neg", "mul", "div", "select_n", "convert_element_type"}
 # If each input is a number times a fixed array, so is the output.
 SCALING = {"mul", "div", "neg", "sqrt", "dot_general", "broadcast_in_dim", "transpose", "reshape", "squeeze"}
+# See `lookup_primitive`. Each output entry is a weighted sum along the first axis of the last input.
+WEIGHING = {"interp", "surface", "index"}
 CONTINUOUS = {
-    *(LINEAR | SMOOTH | _KINKED),
+    *(LINEAR | SMOOTH | _KINKED | WEIGHING),
     *("mul", "div", "dot_general", "select_n", "sort"),
     *("reduce_max", "reduce_min", "reduce_prod", "cummax", "cummin", "cumprod"),
 }
 # These give NaN for some finite inputs.
-_PARTIAL = {"log", "log1p", "sqrt", "rsqrt", "pow", "div", "rem", "asin", "acos", "acosh", "atanh"}
+_PARTIAL = {"log", "log1p", "sqrt", "rsqrt", "pow", "div", "rem", "asin", "acos", "acosh", "atanh", "index"}
 _EXTREMES = {"reduce_max", "reduce_min"}
 
 
@@ -119,6 +121,47 @@ class Step(NamedTuple):
         return [Columns(result) for result in self.bind(*arrays)]
 
 
+def lookup_primitive(name: str, function: Callable[..., EitherArray]) -> "Primitive":
+    """A primitive that stays one step of a program, and is compiled and differentiated as `function` is.
+
+    It takes points and then tables. A table has one more axis than the points, in front, and the rest broadcast.
+    """
+    from jax.extend.core import Primitive
+    from jax.interpreters import ad, batching, mlir
+
+    primitive = Primitive(name)
+    compiled = jax.jit(function)
+
+    def abstract(*inputs: Any) -> Any:
+        result = compiled.eval_shape(*(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in inputs))
+        return inputs[0].update(shape=result.shape, dtype=result.dtype, weak_type=False)
+
+    def derivative(inputs: Sequence[Array], tangents: Sequence[Any]) -> tuple[Array, Array]:
+        moving = [place for place, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+        def of_moving(*values: Array) -> Array:
+            return compiled(*(dict(enumerate(inputs)) | dict(zip(moving, values, strict=True))).values())
+
+        return jax.jvp(of_moving, [inputs[place] for place in moving], [tangents[place] for place in moving])
+
+    def batched(inputs: Sequence[Array], axes: Sequence[int | None]) -> tuple[Array, int]:
+        # The batch stays where the first input that has it does, so that paths stay last and nothing is transposed.
+        rank = inputs[0].ndim + (axes[0] is None)
+        pairs = list(zip(inputs, axes, strict=True))
+        place = next(max(axis - array.ndim, -rank) for array, axis in pairs if axis is not None)
+        arrays = [
+            jnp.expand_dims(array, place) if axis is None else jnp.moveaxis(array, axis, place) for array, axis in pairs
+        ]
+        return primitive.bind(*arrays), rank + place
+
+    primitive.def_impl(compiled)
+    primitive.def_abstract_eval(abstract)
+    mlir.register_lowering(primitive, mlir.lower_fun(function, multiple_results=False))
+    ad.primitive_jvps[primitive] = derivative
+    batching.primitive_batchers[primitive] = batched
+    return primitive
+
+
 def may_make_nan(step: Step) -> bool:
     return step.name in _PARTIAL or step.name not in CONTINUOUS | ELEMENTWISE
 
@@ -146,6 +189,8 @@ def degree_after(step: Step, inputs: list[float]) -> float:
         return sum(inputs)
     if step.name == "div" and inputs[1] == 0:
         return inputs[0]
+    if step.name in WEIGHING and not any(inputs[:-1]):
+        return inputs[-1]
     if step.name == "square":
         return 2 * inputs[0]
     if step.name == "integer_pow":

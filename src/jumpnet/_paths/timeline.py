@@ -8,6 +8,7 @@ value is followed too: a spike of any width is centred where something like t - 
 leaves samples on it. Pieces are then halved until a polynomial fits all the samples in each.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from .._core.errors import Unresolved
 from .._core.kernels import kernel, power_of_two, precision
 from .._core.primitives import Step
 from .._core.programs import Program
+from .._problem.curves import count_knots
 from .._problem.equation import Problem
 
 # A piece is smooth if a polynomial of this degree fits to this share of the coefficient's range in it.
@@ -152,6 +154,16 @@ def _branch(step: Step, inputs: tuple[Array, ...], outputs: list[Array]) -> list
     return [output for output in outputs if not jnp.issubdtype(output.dtype, jnp.floating)]
 
 
+def _pieces_in_time(stateless: Program, step: Step, inputs: tuple[Array, ...]) -> list[Array]:
+    """Between which knots a curve or a surface is read, along each axis whose point needs no state."""
+    axes = {"interp": 1, "surface": 2}.get(step.name, 0)
+    return [
+        jnp.asarray(count_knots(inputs[axis], inputs[axes + axis]))
+        for axis in range(axes)
+        if step.inputs[axis] in stateless.code.outputs or step in stateless.code.steps
+    ]
+
+
 def _hash(arrays: list[Array]) -> Array:
     rng = np.random.default_rng(0)
     words = (array.astype(jnp.int32) * (rng.integers(0, 2**31, array.shape, np.int32) | 1) for array in arrays)
@@ -172,9 +184,14 @@ def _read(parts: list[_Watched], times: Array) -> tuple[Array, Array, Array]:
             signs.extend(output < 0 for output in outputs)
             return outputs
 
+        def watch_curves(stateless: Program, step: Step, *inputs: Array) -> list[Array]:
+            branches.extend(_pieces_in_time(stateless, step, inputs))
+            return step.bind(*inputs)
+
         values = []
         for whole, stateless, arguments in parts:
-            values += [whole(**arguments, t=time), *stateless.run(watch, arguments | {"t": time})]
+            values.append(whole.run(functools.partial(watch_curves, stateless), arguments | {"t": time}))
+            values += stateless.run(watch, arguments | {"t": time})
         # Unequal weights keep the entries of a vector from cancelling.
         sums = [jnp.ravel(value) @ np.linspace(1, 2, jnp.size(value)) ** 0.5 for value in values]
         return _hash(branches), _hash(signs), jnp.stack(sums)
