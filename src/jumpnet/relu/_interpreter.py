@@ -6,7 +6,7 @@ Steps that do not depend on the variables are kept as numbers.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,10 @@ class Interpreter:
                 return [
                     smaller(np.maximum(np.asarray(low), np.asarray(value)) if is_constant else larger(low, value), high)
                 ]
+            case [points, np.ndarray() as knots, table] if name == "interp":
+                return [self._curve(points, knots, table)]
+            case [a, b, np.ndarray() as rows, np.ndarray() as columns, table] if name == "surface":
+                return [self._surface(a, b, rows, columns, table)]
             case [Tracked() as value]:
                 return [self._unary(name, settings, value)]
             case [a, b]:
@@ -136,6 +140,38 @@ class Interpreter:
                 if not any(batch_axes):
                     return self._contracted(a, b, *contracted_axes)
         raise _unsupported(name)
+
+    def _curve(self, points: Quantity, knots: np.ndarray, table: Quantity) -> Quantity:
+        """The first value, plus each rise times a ramp from 0 to 1. It is exact unless both of those vary."""
+        slopes = 1 / np.diff(knots, axis=0)
+        ramps: Quantity
+        if isinstance(points, Tracked):
+            ramps = smaller(larger(points.scaled(slopes, -slopes * knots[:-1]), np.zeros(())), np.ones(()))
+        else:
+            ramps = np.clip(slopes * (points - knots[:-1]), 0, 1)
+        first: Quantity
+        rises: Quantity
+        if isinstance(table, Tracked):
+            places = table.indices()
+            first = table.take(places[0])
+            rises = total([table.take(places[1:]), -table.take(places[:-1])])
+            low, high = table.low, table.high
+        else:
+            first = table[0]
+            rises = np.diff(table, axis=0)
+            low = high = table
+        if isinstance(ramps, np.ndarray) and isinstance(rises, np.ndarray):
+            return first + (ramps * rises).sum(0)
+        terms = self._product(ramps, rises)
+        curve = total([terms.mapped(*summing(terms.shape, [0])), first])
+        # Interval arithmetic does not know that the ramps rise in turn.
+        return replace(curve, low=np.maximum(curve.low, low.min(0)), high=np.minimum(curve.high, high.max(0)))
+
+    def _surface(self, a: Quantity, b: Quantity, rows: np.ndarray, columns: np.ndarray, table: Quantity) -> Quantity:
+        """A curve in b, whose values are curves in a. The table's rows are joined end to end."""
+        shape = (len(rows), len(columns), *table.shape[1:])
+        grid = table.take(table.indices().reshape(shape)) if isinstance(table, Tracked) else table.reshape(shape)
+        return self._curve(b, columns, self._curve(a, rows[:, None], grid))
 
     def _range(self, value: Tracked) -> Range:
         """Where an approximation that reads `value` must hold."""
