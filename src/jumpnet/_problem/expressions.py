@@ -12,8 +12,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._core import limits
-from .._core.arrays import EitherArray, is_traced, namespace
+from .._core.arrays import EitherArray, is_traced, lax, namespace
 from .._core.errors import InputError, suggestion
+from . import curves
+from .given_numbers import as_array
+from .identifiers import RESERVED
 
 # What an expression, or a part of one, gives. Arithmetic on constants is done in NumPy.
 Value: TypeAlias = EitherArray | np.float64
@@ -54,6 +57,10 @@ _OPERATORS: dict[type[ast.AST], Callable[[Value, Value], Value]] = {
 FUNCTIONS: dict[str, _Arity] = {
     **dict.fromkeys(("exp", "log", "sqrt", "sin", "cos", "tanh", "atan", "abs"), _Arity(1, 1)),
     **dict.fromkeys(("sum", "mean", "prod", "norm", "eye", "diag"), _Arity(1, 1)),
+    **dict.fromkeys(("erf", "normal_cdf"), _Arity(1, 1)),
+    "interp": _Arity(3, 3),
+    "steps": _Arity(3, 3),
+    "surface": _Arity(5, 5),
     "clip": _Arity(3, 3),
     "where": _Arity(3, 3),
     "dot": _Arity(2, 2),
@@ -74,11 +81,15 @@ _LARGEST_WHOLE_EXPONENT = 64
 
 
 class Expression:
-    """A checked expression. Call it with a function that gives the value of each name."""
+    """A checked expression. Call it with a function that gives the value of each name.
+
+    `names` are those that it uses, and `indices` those of them that stand inside an index, constants included.
+    """
 
     def __init__(self, text: str, known: Iterable[str]) -> None:
         self._tree = _parse(text)
         self.names: set[str] = set()
+        self.indices: set[str] = set()
         self._check(self._tree, known if isinstance(known, set) else set(known), 0)
 
     def _check(self, node: ast.AST, known: set[str], depth: int) -> None:
@@ -100,6 +111,8 @@ class Expression:
             raise InputError(f"{type(node).__name__} syntax is not part of the expression language{hint}")
         for child in children:
             self._check(child, known, depth + 1)
+        if isinstance(node, ast.Subscript):
+            self.indices |= _names(node.slice)
 
     def __call__(self, lookup: _Lookup) -> Value:
         with np.errstate(all="ignore"):
@@ -129,6 +142,14 @@ def _check_call(node: ast.Call) -> None:
     arity = FUNCTIONS[name]
     if not arity.least <= len(node.args) <= arity.most:
         raise InputError(f"{name} takes {arity.describe()}, not {len(node.args)}")
+
+
+def _names(node: ast.AST) -> set[str]:
+    """Without those of functions, which a user's own names may repeat."""
+    if isinstance(node, ast.Name):
+        return {node.id}
+    children = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
+    return set().union(*map(_names, children))
 
 
 def _is_number(value: object) -> bool:
@@ -238,7 +259,13 @@ def _index(array: Value, parts: list[ast.expr], lookup: _Lookup) -> Value:
         _slice(part, length, lookup) if isinstance(part, ast.Slice) else _position(part, length, lookup)
         for part, length in zip(parts, array.shape, strict=False)
     ]
-    return array[tuple(indices)]
+    # An axis with a traced index stays at first. Constant parts of the table are then cut out in NumPy.
+    result = array[tuple(index if isinstance(index, int | slice) else slice(None) for index in indices)]
+    remaining = [index for index in indices if not isinstance(index, int)]
+    for axis, index in reversed(list(enumerate(remaining))):
+        if not isinstance(index, slice):
+            result = curves.entry(namespace(result).moveaxis(result, axis, 0), index)
+    return result
 
 
 def _slice(node: ast.Slice, length: int, lookup: _Lookup) -> slice:
@@ -252,8 +279,13 @@ def _slice(node: ast.Slice, length: int, lookup: _Lookup) -> slice:
     return slice(start, stop, step)
 
 
-def _position(node: ast.expr, length: int, lookup: _Lookup) -> int:
-    index = _whole(_evaluate(node, lookup), "an index")
+def _position(node: ast.expr, length: int, lookup: _Lookup) -> int | EitherArray:
+    value = _evaluate(node, lookup)
+    if is_traced(value) and not any(is_traced(lookup(name)) for name in _names(node) & RESERVED):
+        if value.ndim:
+            raise InputError(f"an index must be one number, not {_describe(value.shape)}")
+        return as_array(value)
+    index = _whole(value, "an index")
     if not -length <= index < length:
         raise InputError(f"index {index} is out of range for a length of {length}; indices start at 0")
     return index
@@ -277,6 +309,14 @@ def _call(name: str, arguments: list[Value]) -> Value:
             return functools.reduce(xp.minimum, _aligned(*arguments))
         case "atan":
             return xp.arctan(first)
+        case "erf" | "normal_cdf":
+            return _error_function(name, first)
+        case "interp":
+            return curves.interp(*arguments)
+        case "steps":
+            return curves.steps(*arguments)
+        case "surface":
+            return curves.surface(*arguments)
         case "clip":
             return xp.clip(*_aligned(*arguments))
         case "where":
@@ -302,6 +342,15 @@ def _call(name: str, arguments: list[Value]) -> Value:
         case "roll" | "linspace" | "diag":
             raise InputError(f"{name} does not take {' and '.join(_describe(a.shape) for a in arguments)}")
     return getattr(xp, name)(first)
+
+
+def _error_function(name: str, value: Value) -> Value:
+    # Most problems need not wait for SciPy.
+    from scipy import special
+
+    library = lax if is_traced(value) else special
+    # This form keeps its digits in the lower tail, and has no comparison that would look like a jump.
+    return library.erf(value) if name == "erf" else library.erfc(-value / math.sqrt(2)) / 2
 
 
 def _arange(arguments: list[Value]) -> np.ndarray:
