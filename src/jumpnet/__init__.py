@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from ._io.problem_file import load_problem as load_problem
     from ._problem.contract import Event as Event
     from ._problem.contract import Memory as Memory
+    from ._problem.curves import interp as interp
+    from ._problem.curves import steps as steps
+    from ._problem.curves import surface as surface
     from ._problem.equation import Jump as Jump
     from ._problem.equation import Problem as Problem
     from ._problem.laws import *  # noqa: F403
@@ -42,6 +45,7 @@ _HOMES = {
     "_io.bundled": ["example"],
     "_io.problem_file": ["load_problem"],
     "_problem.contract": ["Event", "Memory"],
+    "_problem.curves": ["interp", "steps", "surface"],
     "_problem.equation": ["Jump", "Problem"],
     "_problem.region": ["Region"],
     "_sampling.estimate": ["Estimate", "estimate"],
