@@ -1,5 +1,6 @@
 """Memory and events in a problem file: what is read, and what is refused by its key."""
 
+import contextlib
 import datetime
 import re
 
@@ -153,6 +154,22 @@ def test_a_schedule_that_would_be_misread_is_refused(written, saved, value, text
     event = f'per_time = {{ cash = {value} }}|set = {{ x = "x - cash" }}|'
     with pytest.raises(jn.InputError, match=message):
         jn.load_problem(written(EVENT + TWICE + event + '[definitions]|table = { file = "table.csv" }'))
+
+
+@pytest.mark.parametrize(
+    ("memory", "message"),
+    [
+        ("values = [0, 1, 2]", None),
+        ("values = [0, 1, 2, 3]", "where regime = 3: .*out of range for a length of 3"),
+        ("values = [0.5, 1]", "where regime = 0.5: .*whole"),
+        ("low = 0, high = 2", "an index may depend only on memory that has values, not on regime"),
+    ],
+)
+def test_an_index_is_memory_whose_values_fit_the_table(written, memory, message):
+    definitions = '[definitions]|coupons = [1, 2, 3]|place = "regime"|coupon = "coupons[place]"|'
+    path = written(definitions + f'[memory]|regime = {{ start = 0, {memory} }}|[[events]]|times = 1|pay = "coupon"')
+    with pytest.raises(jn.InputError, match=rf"^events\[0\].pay: {message}") if message else contextlib.nullcontext():
+        jn.load_problem(path)
 
 
 def test_a_definition_may_use_values_for_each_time(written):

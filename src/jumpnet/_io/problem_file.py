@@ -82,6 +82,10 @@ class _Reader:
         scope.add_variables(names, scalars, [name for event in file.events for name in event.per_time])
         for name, raw in file.definitions.items():
             scope.define(name, self._source.overrides.get(name, raw))
+        memory = {name: self._memory(f"memory.{name}", table) for name, table in file.memory.items()}
+        for name, each in memory.items():
+            if each.values is not None:
+                scope.allow_as_index(name, np.asarray(each.values))
 
         process = file.process
         kind = _kind(process.kind)
@@ -100,7 +104,7 @@ class _Reader:
             region=None if file.region is None else self._region(file.region),
             parameters=ranges,
             names=file.names,
-            memory={name: self._memory(f"memory.{name}", table) for name, table in file.memory.items()},
+            memory=memory,
             events=[self._event(f"events[{index}]", table) for index, table in enumerate(file.events)],
         )
         object.__setattr__(problem, "file", self._source)

@@ -26,16 +26,21 @@ _MOST_DEFINED_NUMBERS = 4 * limits.ARRAY_SIZE
 
 @dataclass(frozen=True)
 class _Value:
-    """A function of a name lookup, with the definitions and the variables that it needs, directly or not."""
+    """A function of a name lookup, with the definitions and the variables that it needs, directly or not.
+
+    `indices` are those of the variables that pick an entry of a table.
+    """
 
     compute: Callable[[Lookup], Numbers]
     definitions: frozenset[str] = frozenset()
     variables: frozenset[str] = frozenset()
+    indices: frozenset[str] = frozenset()
 
     def also_needing(self, parts: Sequence["_Value"]) -> "_Value":
         definitions = self.definitions.union(*(part.definitions for part in parts))
         variables = self.variables.union(*(part.variables for part in parts))
-        return _Value(self.compute, definitions, variables)
+        indices = self.indices.union(*(part.indices for part in parts))
+        return _Value(self.compute, definitions, variables, indices)
 
 
 class Scope:
@@ -52,6 +57,8 @@ class Scope:
         self._definitions: dict[str, _Value] = {}
         self._coordinates: dict[str, int] = {}
         self._per_time: frozenset[str] = frozenset()
+        # The values of each memory that has a list of them.
+        self._listed: dict[str, np.ndarray] = {}
         self._known = set(self._constants)
 
     def add_constants(self, constants: dict[str, float]) -> None:
@@ -64,6 +71,9 @@ class Scope:
         self._coordinates = {name: index for index, name in enumerate(coordinates)}
         self._per_time = frozenset(per_time)
         self._known |= {*RESERVED, *coordinates, *scalars, *per_time}
+
+    def allow_as_index(self, name: str, values: Numbers) -> None:
+        self._listed[name] = np.ravel(values)
 
     def define(self, name: str, raw: object) -> None:
         with about(f"definitions.{name}"):
@@ -91,12 +101,17 @@ class Scope:
             foreign = (value.variables & self._per_time) - set(per_time)
             if foreign:
                 raise InputError(f"may not depend on {min(foreign)}, which only when, pay and set of its own event see")
+            unlisted = value.indices - self._listed.keys()
+            if unlisted:
+                raise InputError(f"an index may depend only on memory that has values, not on {min(unlisted)}")
             if not value.variables:
                 return value.compute(self._constants.__getitem__)
 
         def function(*positional: Numbers, **parameters: Numbers) -> Numbers:
             variables = fixed | dict(zip(arguments, positional, strict=True)) | parameters
-            return self._evaluate(value, variables)
+            result = self._evaluate(value, variables)
+            self._check_indices(value, variables)
+            return result
 
         return function
 
@@ -130,10 +145,21 @@ class Scope:
     def _expression(self, text: str) -> _Value:
         expression = Expression(text, self._known)
         definitions = frozenset(expression.names & self._definitions.keys())
-        free = expression.names - definitions - self._constants.keys()
-        variables = frozenset("x" if name in self._coordinates else name for name in free)
-        value = _Value(expression, definitions, variables)
+        value = _Value(expression, definitions, self._variables(expression.names), self._variables(expression.indices))
         return value.also_needing([self._definitions[name] for name in definitions])
+
+    def _variables(self, names: set[str]) -> frozenset[str]:
+        """Those among the names, and those behind the definitions among them."""
+        free = names - self._definitions.keys() - self._constants.keys()
+        own = frozenset("x" if name in self._coordinates else name for name in free)
+        return own.union(*(self._definitions[name].variables for name in names & self._definitions.keys()))
+
+    def _check_indices(self, value: _Value, variables: dict[str, Numbers]) -> None:
+        """A traced index cannot be refused, so tables are tried with plain ones, at the ends of the memory's values."""
+        for end in (np.min, np.max) if value.indices else ():
+            plain = {name: end(self._listed[name]) for name in sorted(value.indices)}
+            with about("where " + ", ".join(f"{name} = {number:g}" for name, number in plain.items())):
+                self._evaluate(value, variables | plain)
 
     def _evaluate(self, value: _Value, variables: dict[str, Numbers]) -> Numbers:
         """Each definition that the value needs is computed once, in the file's order."""
