@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from . import contracts as contracts
     from . import models as models
     from . import payoffs as payoffs
     from . import plots as plots
@@ -53,7 +54,7 @@ _HOMES = {
     "_solve.solve": ["solve"],
     "_solve.solution": ["Solution", "load"],
 }
-_MODULES = ["models", "payoffs", "plots", "relu"]
+_MODULES = ["contracts", "models", "payoffs", "plots", "relu"]
 
 
 def _laws() -> dict[str, type]:

@@ -9,36 +9,19 @@ import jax.numpy as jnp
 from jax import Array
 from numpy.typing import ArrayLike
 
-from ._core.errors import InputError, suggestion
+from ._problem.underlyings import underlying
 
 # It takes x, and the parameters by name.
 Payoff = Callable[..., Array]
 
-_UNDERLYINGS: dict[str, Callable[[Array], Array]] = {
-    "first": lambda x: x[0],
-    "mean": jnp.mean,
-    "geometric_mean": lambda x: jnp.exp(jnp.mean(jnp.log(x))),
-    "best": jnp.max,
-    "worst": jnp.min,
-    "spread": lambda x: x[0] - x[1:].sum(),
-}
-
-
-def _underlying(on: str | ArrayLike) -> Callable[[Array], Array]:
-    if not isinstance(on, str):
-        return lambda x: jnp.asarray(on, float) @ x
-    if on not in _UNDERLYINGS:
-        raise InputError(f"unknown underlying '{on}'{suggestion(on, _UNDERLYINGS)}")
-    return _UNDERLYINGS[on]
-
 
 def _payoff(of_excess: Callable[[Array], Array], strike: float | str, on: str | ArrayLike) -> Payoff:
     """`of_excess` takes the underlying less the strike."""
-    underlying = _underlying(on)
+    level_of = underlying(on)
 
     def payoff(x: Array, **parameters: Array) -> Array:
         level = parameters[strike] if isinstance(strike, str) else strike
-        return of_excess(underlying(x) - level)
+        return of_excess(level_of(x) - level)
 
     return payoff
 

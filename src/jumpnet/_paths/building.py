@@ -19,7 +19,7 @@ from .._core.variates import correlate, correlation_root
 from .._problem.equation import Problem
 from .._problem.laws import Constant, Normal
 from .compensator import mean_move
-from .contract_building import build_contract, scalar_program
+from .contract_building import build_contract, path_dates, scalar_program
 from .jumps.counts import poisson_window
 from .jumps.outcomes import with_rare_outcomes_apart
 from .lattice import find_lattice
@@ -163,6 +163,11 @@ def _timelines(problem: Problem) -> _Timelines:
     return _TIMELINES[problem]
 
 
+def dates_of(problem: Problem) -> np.ndarray:
+    """Those of the model's contract, in double precision."""
+    return path_dates(problem, _timelines(problem).dynamics)
+
+
 def _sigma(problem: Problem) -> Callable[..., Array]:
     """The diffusion. A correlation that reads memory differs by path, so it is given a matrix to be folded into."""
     sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
@@ -205,7 +210,7 @@ def build(problem: Problem, dtype: DTypeLike) -> Model:
             total = total - geometric / 2 * (variance.sum(1) if is_matrix else variance)
         return total - sum(compensator(**values) for _, compensator in built if compensator)
 
-    contract = build_contract(problem, dtype)
+    contract = build_contract(problem, dates_of(problem), dtype)
     model = Model(
         drift=problem.program(drift, dtype),
         diffusion=problem.program(diffusion, dtype),

@@ -15,7 +15,6 @@ from .._core.kernels import kernel
 from .._core.lanes import Resident
 from .._core.programs import Program
 from .._problem.region import Domain
-from .dates.date_bridge import groups_of
 from .dates.fold import follow
 from .dates.itinerary import Itinerary, itineraries
 from .lockstep import BLOCKS
@@ -88,7 +87,7 @@ def _dimensions(scheme: Scheme) -> _Dimensions:
     if intervals > 1:
         # A scheme has up to two streams for the Brownian motion's detail, and three for each term.
         each = draws_in_interval(intervals)
-        brownian = groups_of(intervals) + intervals * min(brownian - 1, 2 * each)
+        brownian = len(model.contract.groups) + intervals * min(brownian - 1, 2 * each)
         jumps = [intervals * min(draws, 3 * each) for draws in jumps]
     on_shared_clocks = sum(draws for draws, term in zip(jumps, model.terms, strict=True) if term.clocks == 1)
     leads = FIRST_DRAWS + brownian + on_shared_clocks
@@ -104,10 +103,11 @@ def sobol_table(scheme: Scheme) -> Sobol:
 class PathKernels:
     """The kernels for one scheme in one precision. Each method makes one call, and must run as a job on a lane."""
 
-    def __init__(self, scheme: Scheme, table: Sobol, domain: Domain, dtype: DTypeLike) -> None:
+    def __init__(self, scheme: Scheme, table: Sobol, domain: Domain, dates: np.ndarray, dtype: DTypeLike) -> None:
         self._resident = Resident((scheme, table))
         self._table = table
         self._domain = domain
+        self._dates = dates
         self._dtype = dtype
 
     def run(
@@ -142,7 +142,7 @@ class PathKernels:
         """With rows of zeros up to this height."""
         domain = self._domain
         first_members = starts.points[:, 0]
-        ways = itineraries(np.append(domain.dates, domain.horizon), first_members[:, 0], starts.until)
+        ways = itineraries(self._dates, first_members[:, 0], starts.until)
         shared = np.column_stack([*ways, first_members[:, domain.scalar_columns]])
         return _Rows(
             _padded(shared, height, self._dtype),

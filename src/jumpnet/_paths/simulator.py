@@ -16,7 +16,7 @@ from .._core.kernels import on_cpu, power_of_two
 from .._core.lanes import run_here, submit
 from .._core.programs import Program
 from .._problem.equation import Problem
-from .building import build
+from .building import build, dates_of
 from .diagnosis import diagnose
 from .jumps.tilting import Tilt, tilted
 from .path_jobs import Job, add_up, partition, spread
@@ -90,6 +90,7 @@ class Simulator:
         self.block = self.scheme.block
         self.width = _width(self.scheme)
         self._work_asked = {"run": 0.0, "visit": 0.0, "evaluate": 0.0}
+        self._dates = dates_of(problem)
         self._table = sobol_table(self.scheme)
         middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
@@ -114,9 +115,9 @@ class Simulator:
         self.jumps = [float(count) for count in jumps]
         self.span = span
         # The intervals between dates that such a path crosses.
-        self.intervals = 1 + int((self.problem.domain.dates > self.problem.horizon - span).sum())
+        self.intervals = 1 + int((self._dates[:-1] > self.problem.horizon - span).sum())
         self.scheme = self.scheme.for_jumps(self.jumps, span)
-        self._kernels = PathKernels(self.scheme, self._table, self.problem.domain, self.dtype)
+        self._kernels = PathKernels(self.scheme, self._table, self.problem.domain, self._dates, self.dtype)
 
     @property
     def segments(self) -> float:

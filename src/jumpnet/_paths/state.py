@@ -51,11 +51,21 @@ class Probe(NamedTuple):
         return draws + self.direction[:, None] * (self.score - self.direction @ draws)
 
 
+class Leg(NamedTuple):
+    """The `number` of an interval between dates, and that of the `first` which the path crosses.
+
+    `increment` is the interval's Brownian one, as independent standard normals, which the scheme then does not draw.
+    """
+
+    number: Array
+    first: Array
+    increment: Float[Array, "drivers paths"]
+
+
 class Setting(NamedTuple):
     """Level l has 2^l times the steps of level 0. `antithetic`, 1 or -1, multiplies the finest Brownian detail.
 
-    `parameters` has the memory at the start too. `increment`, if given, is the whole interval's Brownian one, as
-    independent standard normals, which the scheme then does not draw.
+    `parameters` has the memory at the start too. Only a path with several dates has a `leg`.
     """
 
     parameters: dict[str, Array]
@@ -63,7 +73,7 @@ class Setting(NamedTuple):
     antithetic: Array | int = 1
     forcing: Forcing = FORCED
     probe: Probe | None = None
-    increment: Float[Array, "drivers paths"] | None = None
+    leg: Leg | None = None
 
 
 class Interval(NamedTuple):
@@ -84,7 +94,7 @@ class Account(NamedTuple):
 class State(NamedTuple):
     """Paths that began at x, or were put there, and have been displaced by y, with what they gathered on the way.
 
-    Only a contract with events has an `account`. `watched` is what the barriers carry through an interval.
+    Only a contract with events has an `account`. `carried` is the scheme's own.
     """
 
     x: Float[Array, " d #paths"]
@@ -92,7 +102,7 @@ class State(NamedTuple):
     log_discount: Float[Array, " #paths"]
     log_weight: Float[Array, " #paths"]
     account: Account | None = None
-    watched: Any = None
+    carried: Any = None
 
     @classmethod
     def at(cls, x: Array) -> "State":
@@ -107,6 +117,10 @@ class State(NamedTuple):
         """With room for each path to differ, as the carry of a loop needs."""
         wide = jax.tree.map(lambda part: jnp.broadcast_to(part, (*part.shape[:-1], paths)), self)
         return wide if in_x else wide._replace(x=self.x)
+
+    def showing_nan(self) -> "State":
+        """A state that is NaN must show in the weight, also behind a payoff that only compares it."""
+        return self._replace(log_weight=jnp.where((self.y < jnp.inf).all(0), self.log_weight, jnp.nan))
 
     def while_alive(self, values: Array) -> Array:
         """The values times the survival. They need not exist where the contract has ended."""

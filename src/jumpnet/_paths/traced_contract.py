@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._core.arrays import STATIC, Bool, Float, pytree
+from .._core.arrays import STATIC, Bool, Float, Int, pytree
 from .._core.programs import Program
 
 
@@ -51,6 +51,7 @@ class Dated:
 class Contract:
     """`dates` end with the horizon, and `gaps` are the lengths of the intervals that end on them.
 
+    A date may have no event. `groups` has the first interval of each group of `DateBridge`, and then their number.
     The `random` actions happen at the jumps of terms of the model.
     """
 
@@ -61,6 +62,7 @@ class Contract:
     random: tuple[Action, ...]
     dates: Float[np.ndarray, " dates"]
     gaps: Float[np.ndarray, " dates"]
+    groups: Int[np.ndarray, " groups+1"]
 
     @property
     def actions(self) -> list[Action]:

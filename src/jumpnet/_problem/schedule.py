@@ -37,6 +37,14 @@ class Schedule:
             raise InputError(f"events: there may be {limits.DATES:,} dates in all, not {len(dates):,}")
         return cls(dates, {index: np.searchsorted(dates, own) for index, own in times.items()})
 
+    def times(self, index: int) -> Float[np.ndarray, " times"]:
+        return self.dates[self.places[index]]
+
+    @property
+    def rarest_first(self) -> list[int]:
+        """The indices of the dated events."""
+        return sorted(self.places, key=lambda index: len(self.places[index]))
+
 
 def _checked(given: object, horizon: float) -> Float[np.ndarray, " times"]:
     times = np.atleast_1d(as_finite(given))

@@ -138,7 +138,7 @@ class _Survey:
             moved[..., 0] = (knots[pieces] + knots[pieces + 1])[:, None] / 2
             points = np.concatenate([points, moved])
         piece_lengths = np.diff(knots)[np.clip(np.searchsorted(knots, points[:, 0, 0]) - 1, 0, len(knots) - 2)]
-        longest = min(float(scheme.longest), self.simulator.span, float(scheme.model.contract.gaps.max()))
+        longest = min(scheme.longest_step, self.simulator.span)
         steps = np.minimum(piece_lengths, longest) / 2**level
         rates = step_rates(scheme, points, steps, self.rng)
 

@@ -13,17 +13,8 @@ from ..._core.variates import normal
 from ..bridge import normal_stream, split_normal
 from ..noise import Noise
 from ..state import Probe
+from ..traced_contract import Contract
 from .itinerary import Itinerary
-
-MOST_GROUPS = 32
-
-
-def groups_of(intervals: int) -> int:
-    return -(-intervals // _group_size(intervals))
-
-
-def _group_size(intervals: int) -> int:
-    return -(-intervals // MOST_GROUPS)
 
 
 def _halvings(groups: int) -> np.ndarray:
@@ -41,23 +32,25 @@ def _halvings(groups: int) -> np.ndarray:
 class DateBridge:
     """For a contract with several dates. What it holds does not grow with their number."""
 
-    def __init__(self, noise: Noise, drivers: int, dates: Array, way: Itinerary[Array], probe: Probe | None) -> None:
-        self._dates = dates
+    def __init__(
+        self, noise: Noise, drivers: int, contract: Contract, way: Itinerary[Array], probe: Probe | None
+    ) -> None:
+        self._dates = jnp.asarray(contract.dates)
+        self._edges = jnp.asarray(contract.groups)
         self._way = way
-        self._size = _group_size(len(dates))
-        groups = groups_of(len(dates))
+        groups = len(self._edges) - 1
         normals = normal_stream(noise, drivers, groups)
         halvings = jnp.asarray(_halvings(groups))
 
         def halve(number: Array, increments: Array) -> Array:
             begin, middle, _ = halvings[number]
-            share = self._share(*(self._size * halvings[number]))
+            share = self._share(*self._edges[halvings[number]])
             left, right = split_normal(increments[begin], share, normals(number + 1))
             return increments.at[begin].set(left).at[middle].set(right)
 
         whole = normals(0) if probe is None else probe.applied(normals(0))
         self._increments = lax.fori_loop(0, groups - 1, halve, jnp.zeros((groups, *whole.shape)).at[0].set(whole))
-        self._fresh = noise.stream(drivers, 0, lead=False) if self._size > 1 and drivers else None
+        self._fresh = noise.stream(drivers, 0, lead=False) if len(self._dates) > groups and drivers else None
         self.start = jnp.zeros_like(whole) if self._fresh else None
 
     def _elapsed(self, interval: Array) -> Array:
@@ -72,10 +65,10 @@ class DateBridge:
 
     def increment(self, interval: Array, rest: Array | None) -> tuple[Array, Array | None]:
         """An interval's increment at variance one. `rest` is what the last call gave, and at first `start`."""
-        group, place = jnp.divmod(interval, self._size)
+        group = (self._edges <= interval).sum() - 1
         whole = lax.dynamic_index_in_dim(self._increments, group, keepdims=False)
         if self._fresh is None or rest is None:
             return whole, None
-        whole = jnp.where((place == 0) | (interval <= self._way.first), whole, rest)
-        share = jnp.minimum(self._share(interval, interval + 1, (group + 1) * self._size), 1)
+        whole = jnp.where((interval == self._edges[group]) | (interval <= self._way.first), whole, rest)
+        share = jnp.minimum(self._share(interval, interval + 1, self._edges[group + 1]), 1)
         return split_normal(whole, share, lax.optimization_barrier(normal(self._fresh(interval).bulk)))

@@ -11,7 +11,7 @@ from ..events.actions import occur
 from ..lockstep import largest
 from ..noise import Noise
 from ..schemes.scheme import Scheme
-from ..state import Account, Forcing, Interval, Setting, State, position_of
+from ..state import Account, Forcing, Interval, Leg, Setting, State, position_of
 from ..traced_contract import Action, Dated
 from ..traced_model import Model
 from .date_bridge import DateBridge
@@ -42,20 +42,22 @@ def follow(
     if len(contract.dates) == 1:
         state, accrued = cross(noise, setting, whole, start)
         return _settled(model, setting.parameters, way, state, jnp.int32(0)), accrued
-    bridge = DateBridge(noise, scheme.drivers, jnp.asarray(contract.dates), way, setting.probe)
+    bridge = DateBridge(noise, scheme.drivers, contract, way, setting.probe)
+
+    reads_x = any("x" in program.uses for program in model.dynamics)
 
     def step(number: Array, carry: _Carry) -> _Carry:
         interval = _interval(model, way, number)
         increment, rest = bridge.increment(number, carry.rest)
         # The jumps that are forced are for the whole path, or their weights would multiply with the dates.
         forcing = Forcing(setting.forcing.least * interval.span[0] / jnp.maximum(way.span, 1e-30))
-        own = setting._replace(forcing=forcing, probe=None, increment=increment)
+        own = setting._replace(forcing=forcing, probe=None, leg=Leg(number, way.first.astype(jnp.int32), increment))
         state, gained = cross(noise.for_interval(number, len(contract.dates)), own, interval, carry.state)
-        state = state.held_if_ended(carry.state, in_y=not scheme.shares_noise)
+        state = state.held_if_ended(carry.state, in_y=reads_x)
         return _Carry(_settled(model, setting.parameters, way, state, number), carry.accrued + gained, rest)
 
-    end = lax.fori_loop(*_numbers(way), step, _Carry(start, jnp.zeros(noise.paths), bridge.start))
-    return end.state, end.accrued
+    end = lax.fori_loop(*_numbers(way), step, _Carry(scheme.begun(start), jnp.zeros(noise.paths), bridge.start))
+    return end.state.showing_nan()._replace(carried=None), end.accrued
 
 
 def standing_still(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x: Array) -> State:

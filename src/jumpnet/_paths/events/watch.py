@@ -49,7 +49,7 @@ class Watch:
     def begun(self, state: State) -> State:
         thresholds = {index: self._threshold(index, 0) for index in self._streams}
         countdowns = {index: _Countdown(each, jnp.zeros(each.shape, jnp.int32)) for index, each in thresholds.items()}
-        return state._replace(watched=countdowns)
+        return state._replace(carried=countdowns)
 
     def over(self, at: Coefficients, stretch: Stretch) -> State:
         """The state after the step, with what the barriers did on the way."""
@@ -76,11 +76,11 @@ class Watch:
 
     def _drawn(self, index: int, state: State, chance: Array) -> tuple[Array, State]:
         """Whether the barrier is hit, and the state with its countdown moved on."""
-        threshold, hits = state.watched[index]
+        threshold, hits = state.carried[index]
         threshold += jnp.log1p(-chance)
         is_hit = threshold < 0
         countdown = _Countdown(jnp.where(is_hit, self._threshold(index, hits + 1), threshold), hits + is_hit)
-        return is_hit, state._replace(watched=state.watched | {index: countdown})
+        return is_hit, state._replace(carried=state.carried | {index: countdown})
 
 
 def _chance(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, last: Array) -> Array:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import jax.numpy as jnp
-
 from ..._core.arrays import pytree
 from ..._core.variates import correlate, correlated_normals, normals, root
 from ..jumps.summed import SummedJumps, mark_draws
@@ -34,8 +32,8 @@ class Levy(Scheme):
         """For a model with constant coefficients, which stands for the scheme's own."""
         parameters = setting.parameters
         factor = model.correlation(**parameters)
-        if setting.increment is not None:
-            draws = correlate(factor, setting.increment)
+        if setting.leg is not None:
+            draws = correlate(factor, setting.leg.increment)
         elif setting.probe is not None:
             draws = correlate(factor, setting.probe.applied(normals(*noise.take(model.drivers))))
         else:
@@ -50,9 +48,8 @@ class Levy(Scheme):
             state = state._replace(y=y, log_discount=state.log_discount - rate * span)
             for term in terms:
                 state = term.add(state, span)
-            if _could_hide_nan(self.model):
-                state = state._replace(log_weight=jnp.where((state.y < jnp.inf).all(0), state.log_weight, jnp.nan))
-            return state
+            # A path with dates is checked once, at its end.
+            return state.showing_nan() if setting.leg is None and _could_hide_nan(self.model) else state
 
         return advance
 

@@ -41,6 +41,10 @@ class Scheme(ABC):
         two dependent states, each of which has the right law.
         """
 
+    def begun(self, state: State) -> State:
+        """The first state of a path with dates, with room in `carried` for what lasts from one interval to the next."""
+        return state
+
     def alternatives(self, advance: Advance, state: State, t: Array, spans: list[Array]) -> list[State]:
         """The states that one realisation reaches from the same start, after each of the spans."""
         return [advance(state, Interval(t, span)) for span in spans]

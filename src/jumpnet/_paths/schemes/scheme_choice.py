@@ -3,6 +3,7 @@
 from ..._problem.equation import Problem
 from ..model_structure import Structure
 from ..traced_model import Model
+from .held import HeldSteps
 from .levy import Levy
 from .scheme import Scheme
 from .stepped import Stepped
@@ -12,6 +13,7 @@ from .term_structure import TermStructure
 SCHEMES: tuple[type[Scheme], ...] = (
     Levy,
     TermStructure,
+    HeldSteps,
     Stepped,
 )
 

@@ -111,6 +111,11 @@ class Stepped(Scheme):
         return max([self.flow.width, *windows, *(math.prod(barrier.margins.shape) for barrier in self.barriers)])
 
     @property
+    def longest_step(self) -> float:
+        """On level 0."""
+        return min(float(self.longest), float(self.model.contract.gaps.max()))
+
+    @property
     def has_segments(self) -> bool:
         return self.process.ends_segments or self.has_random_cuts or len(self.model.knots) > 2
 
@@ -214,7 +219,7 @@ class _Realisation:
         self.scheme = scheme
         self.setting = setting
         self.paths = noise.paths
-        self.whole = normal_stream(noise, drivers, 1)(0) if setting.increment is None else setting.increment
+        self.whole = normal_stream(noise, drivers, 1)(0) if setting.leg is None else setting.leg.increment
         if setting.probe is not None:
             self.whole = setting.probe.applied(self.whole)
         self.sums = [kind(term, noise, setting) for term, kind in kinds if kind]
@@ -255,7 +260,7 @@ class _Realisation:
         for jumps in self.sums:
             state = jumps.add(state, interval.span, self.scheme.flow.diagonal(at, interval.t, state.y))
         # A state that is not finite must show, also behind a payoff that only compares it.
-        return _with_start(state._replace(log_weight=state.log_weight + 0 * state.y.sum(0), watched=None), start)
+        return _with_start(state._replace(log_weight=state.log_weight + 0 * state.y.sum(0), carried=None), start)
 
     def _walk(self, at: Coefficients, interval: Interval, piece: Array) -> Walk:
         knots = self.scheme.model.knots
