@@ -168,6 +168,14 @@ def dates_of(problem: Problem) -> np.ndarray:
     return path_dates(problem, _timelines(problem).dynamics)
 
 
+def _is_identity(correlation: object) -> bool:
+    """Independent drivers make some barriers and steps exact."""
+    if callable(correlation):
+        return False
+    matrix = np.asarray(correlation)
+    return not (matrix - np.eye(len(matrix)) if matrix.ndim else matrix).any()
+
+
 def _sigma(problem: Problem) -> Callable[..., Array]:
     """The diffusion. A correlation that reads memory differs by path, so it is given a matrix to be folded into."""
     sigma = problem.function(1.0 if problem.diffusion is None else problem.diffusion, *"tx")
@@ -194,7 +202,7 @@ def build(problem: Problem, dtype: DTypeLike) -> Model:
     rate = problem.function(problem.drift, *"tx")
 
     def factor(**values: Array) -> Array | None:
-        if problem.correlation is None:
+        if problem.correlation is None or _is_identity(problem.correlation):
             return None
         return correlation_root(problem.function(problem.correlation)(**values), shape[1] if is_matrix else d)
 

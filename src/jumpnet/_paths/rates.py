@@ -14,6 +14,8 @@ from .schemes.stepped import Stepped
 from .state import Coefficients
 
 _POWER_ITERATIONS = 16
+# Two changes are opposite if their sum is less than this share of their sizes.
+_OPPOSITE = 0.2
 # For fewer numbers than this, compiling is most of the cost.
 _DRAFT_SIZE = 2**17
 
@@ -65,15 +67,28 @@ def _spectral_radius(multiply: Callable[[Array], Array], start: Array) -> Array:
     return jnp.exp(log_growths[_POWER_ITERATIONS // 2 :].mean(0))
 
 
-def _corridor(scheme: Stepped, at: Coefficients, time: Array, y: Array) -> Array:
-    """From the two margins that are least, in standard deviations for a unit of time."""
-    distances = [jnp.full((2, y.shape[1]), np.inf)]
-    for barrier in scheme.barriers:
-        if barrier.variances is not None and not barrier.is_exact:
-            scores = at.read(barrier.margins, time, y) / jnp.sqrt(at.read(barrier.variances, time, y))
-            distances.append(jnp.nan_to_num(scores, nan=np.inf).max(1) + 0 * y[0])
-    nearest = jnp.sort(jnp.concatenate(distances), 0)[:2]
-    return nearest.sum(0) ** -2
+def _corridor(scheme: Stepped, at: Coefficients, time: Array, shock: Array) -> Array:
+    """From the two nearest margins, if a small `shock` takes from one what it adds to the other."""
+    barriers = [barrier for barrier in scheme.barriers if barrier.variances is not None and not barrier.is_exact]
+    still = 0 * shock
+
+    def distances(y: Array) -> Array:
+        """In standard deviations for a unit of time."""
+        rows = [jnp.full((2, y.shape[1]), np.inf)]
+        for barrier in barriers:
+            assert barrier.variances is not None
+            scores = at.read(barrier.margins, time, y) / jnp.sqrt(at.read(barrier.variances, time, still))
+            rows.append(jnp.where(jnp.isnan(scores), np.inf, scores).max(1) + still[0])
+        return jnp.concatenate(rows)
+
+    if not barriers:
+        return still[0]
+    before = distances(still)
+    nearest = jnp.argsort(before, 0)[:2]
+    changes = jnp.take_along_axis(distances(shock) - before, nearest, 0)
+    width = jnp.take_along_axis(before, nearest, 0).sum(0)
+    are_opposite = jnp.abs(changes.sum(0)) < _OPPOSITE * jnp.abs(changes).sum(0)
+    return jnp.where(are_opposite & (width > 0), width**-2, 0)
 
 
 @kernel()
@@ -100,6 +115,13 @@ def _rates(scheme: Stepped, points: Array, steps: Array, draws: Array) -> tuple[
         shock = model.shock(old, correlate(model.correlation(**at.parameters), draws[: model.drivers]))
         new = at.diffusion(time, shock * jnp.sqrt(h))
         sums = (jnp.nan_to_num(part, posinf=0).reshape(d, -1).sum(1) for part in ((new - old) ** 2, new**2 + old**2))
-        return h * drift, h * explicit, h * discount, h * jumps, h * _corridor(scheme, at, time, y), *sums
+        return (
+            h * drift,
+            h * explicit,
+            h * discount,
+            h * jumps,
+            h * _corridor(scheme, at, time, 1e-3 * shock * jnp.sqrt(h) + 0 * y),
+            *sums,
+        )
 
     return jax.vmap(row)(points, steps)

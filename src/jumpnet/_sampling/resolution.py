@@ -147,7 +147,7 @@ class _Survey:
 
         more = max(_levels_over(typical(rates.drift)), _levels_over(typical(rates.discount)))
         more = max(more, _levels_over(typical(rates.jumps), _JUMPS_IN_CELL))
-        # Only barriers that are close from every state make a corridor.
+        # Margins can move against each other by chance, but not on every path.
         more = max(more, _levels_over(rates.corridor.min(1).max()))
         noise_change = (rates.noise_change.sum(0) / (rates.noise.sum(0) + 1e-300)).max()
         more = max(more, _levels_over(noise_change, _NOISE_CHANGE))
