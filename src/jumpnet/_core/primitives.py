@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .arrays import Array, EitherArray, jax, jnp
+from .variates import FEW_ROWS
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -110,6 +111,9 @@ class Step(NamedTuple):
             jnp.broadcast_to(value.array, (*value.array.shape[:-1], count)) if isinstance(value, Columns) else value
             for value in values
         ]
+        if self.name in _EXTREMES and arrays[0].ndim == 2 and len(arrays[0]) <= FEW_ROWS and not self.shape:
+            combine = jnp.maximum if self.name == "reduce_max" else jnp.minimum
+            return [Columns(functools.reduce(combine, jax.lax.optimization_barrier(arrays[0])))]
         if self.name in ("reduce_sum", "slice"):
             # On a CPU, these run up to ten times slower when they are fused with what comes before.
             arrays = jax.lax.optimization_barrier(arrays)

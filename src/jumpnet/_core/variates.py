@@ -1,11 +1,15 @@
 """From 32 random bits to uniform, normal and correlated normal numbers. Paths lie on the last axis."""
 
+import functools
 from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
 
 from .arrays import Array, EitherArray, Float, Int, jnp, lax, namespace
+
+# Up to this many rows, XLA's CPU backend combines them several times faster one by one than in a reduction.
+FEW_ROWS = 8
 
 _Array = TypeVar("_Array", bound=EitherArray)
 
@@ -62,7 +66,7 @@ def normals(lead: Int[Array, " paths"], bulk: Int[Array, "n paths"]) -> Float[Ar
     if len(bulk) == 1:
         return lax.optimization_barrier(normal(lead))[None]
     draws = lax.optimization_barrier(normal(bulk))
-    return draws + lax.optimization_barrier(normal(lead) * len(bulk) ** -0.5 - draws.mean(0))
+    return draws + lax.optimization_barrier(normal(lead) * len(bulk) ** -0.5 - _mean(draws))
 
 
 def _eigenvalue_root(value: _Array) -> _Array:
@@ -86,8 +90,18 @@ def correlate(factor: Array | None, draws: Array) -> Array:
     if factor is None:
         return draws
     if factor.ndim == 1:
-        return factor[0] * draws + factor[1] * draws.mean(0)
+        draws = lax.optimization_barrier(draws)
+        return factor[0] * draws + factor[1] * _mean(draws)
+    if len(draws) <= FEW_ROWS:
+        draws = lax.optimization_barrier(draws)
+        return functools.reduce(jnp.add, (column[:, None] * row for column, row in zip(factor.T, draws, strict=True)))
     return factor @ draws
+
+
+def _mean(rows: Array) -> Array:
+    if len(rows) > FEW_ROWS:
+        return rows.mean(0)
+    return functools.reduce(jnp.add, rows) / len(rows)
 
 
 def correlated_normals(factor: Array | None, lead: Array, bulk: Array) -> Array:

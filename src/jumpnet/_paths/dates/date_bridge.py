@@ -45,7 +45,8 @@ class DateBridge:
         def halve(number: Array, increments: Array) -> Array:
             begin, middle, _ = halvings[number]
             share = self._share(*self._edges[halvings[number]])
-            left, right = split_normal(increments[begin], share, normals(number + 1))
+            # Without the barrier, XLA would copy all the increments to keep this one.
+            left, right = lax.optimization_barrier(split_normal(increments[begin], share, normals(number + 1)))
             return increments.at[begin].set(left).at[middle].set(right)
 
         whole = normals(0) if probe is None else probe.applied(normals(0))

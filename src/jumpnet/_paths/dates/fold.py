@@ -11,7 +11,7 @@ from ..events.actions import occur
 from ..lockstep import largest
 from ..noise import Noise
 from ..schemes.scheme import Scheme
-from ..state import Account, Forcing, Interval, Leg, Setting, State, position_of
+from ..state import Account, Forcing, Interval, Leg, Setting, State
 from ..traced_contract import Action, Dated
 from ..traced_model import Model
 from .date_bridge import DateBridge
@@ -93,7 +93,7 @@ def _opened(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x
     state = State.at(x)._replace(account=Account(memory, cash=jnp.zeros(1), survival=jnp.ones(1)))
     is_on_date = (way.first_span == 0) & ((way.first < way.last) | (way.arrives > 0))
     for barrier in model.contract.barriers:
-        state = occur(barrier, parameters, state, position_of(model, state), way.t, ~is_on_date)
+        state = occur(barrier, model, parameters, way.t, ~is_on_date, state)
     return state
 
 
@@ -102,25 +102,16 @@ def _settled(model: Model, parameters: dict[str, Array], way: Itinerary[Array], 
     contract = model.contract
     time = jnp.asarray(contract.dates)[number]
     is_reached = (number >= way.first) & (number < way.last + way.arrives)
-    position = position_of(model, state)
-
-    def dated(event: Dated, state: State) -> State:
-        values = {name: jnp.asarray(rows)[number] for name, rows in event.per_time.items()}
-        is_due = jnp.asarray(event.is_due)[number]
-        happen = functools.partial(occur, event.action, parameters | values, position=position, time=time)
-        if event.is_sparse:
-            return lax.cond(is_due, lambda: happen(state=state, is_due=is_reached), lambda: state)
-        return happen(state=state, is_due=is_reached & is_due)
-
     events: list[Dated | Action] = [*contract.dated, *contract.barriers]
     events.sort(key=lambda event: event.action.index if isinstance(event, Dated) else event.index)
     if any(event.action.memory or event.action.x for event in contract.dated):
         events += contract.barriers
     for event in events:
         if isinstance(event, Action):
-            state = occur(event, parameters, state, position, time, is_reached)
+            state = occur(event, model, parameters, time, is_reached, state)
             continue
-        state = dated(event, state)
-        if event.action.x is not None:
-            position = position_of(model, state)
+        values = {name: jnp.asarray(rows)[number] for name, rows in event.per_time.items()}
+        is_due = jnp.asarray(event.is_due)[number]
+        happen = functools.partial(occur, event.action, model, parameters | values, time, is_reached & is_due)
+        state = lax.cond(is_due, happen, lambda same: same, state) if event.is_sparse else happen(state)
     return state

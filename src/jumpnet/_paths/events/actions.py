@@ -5,13 +5,14 @@ from jax import Array
 
 from ..state import State
 from ..traced_contract import Action
-from ..traced_model import over_paths
+from ..traced_model import Model, over_paths
 
 
 def occur(
-    action: Action, parameters: dict[str, Array], state: State, position: Array, time: Array, is_due: Array
+    action: Action, model: Model, parameters: dict[str, Array], time: Array, is_due: Array, state: State
 ) -> State:
     """The state after the action, where it is due and its condition holds. All of its parts see the same state."""
+    position = model.position(state.x, state.y, is_y_shared=True)
     holds = is_due
     if action.when is not None:
         holds &= over_paths(action.when, parameters, t=time, x=position, **state.memory) != 0

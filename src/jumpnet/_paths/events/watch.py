@@ -72,7 +72,7 @@ class Watch:
         if action.stops or not action.effects_use("x"):
             return state
         # Memory that follows the state, as a running maximum does, goes on changing after the hit.
-        return occur(action, at.parameters, state, at.model.position(state.x, state.y), stretch.end, stretch.h > 0)
+        return occur(action, at.model, at.parameters, stretch.end, stretch.h > 0, state)
 
     def _drawn(self, index: int, state: State, chance: Array) -> tuple[Array, State]:
         """Whether the barrier is hit, and the state with its countdown moved on."""

@@ -96,7 +96,7 @@ class MergedClock(JumpProcess):
         state = state._replace(y=y, log_weight=log_weight)
         for term, own in zip(self._terms, self._by_term(fires), strict=True):
             if term.action is not None:
-                state = occur(term.action, at.parameters, state, at.model.position(state.x, state.y), time, own[0])
+                state = occur(term.action, at.model, at.parameters, time, own[0], state)
         return state
 
 

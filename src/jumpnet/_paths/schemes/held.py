@@ -99,7 +99,7 @@ class HeldSteps(Stepped):
         return self
 
     def paths_at_once(self, width: int) -> float:
-        return 2**14 / width
+        return 2**15 / width
 
     def draws(self) -> SobolDraws:
         return SobolDraws(1, [])
