@@ -198,7 +198,8 @@ class _Realisation:
 
         def cross(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
             state, stack = carry
-            increments, stack = bridge.increments(0, index, stack)
+            # Paths that run together may have fewer cells than others, and then wait.
+            increments, stack = bridge.increments(0, jnp.minimum(index, cells - 1), stack)
             cell = Interval(interval.t + index * h[0], h[0])
             state = state._replace(carried=self._renewed(state, cell, (index > 0) & (index < cells)))
             return self._step(state, jnp.where(index < cells, h, 0), increments * jnp.sqrt(1.0 * cells)), stack
