@@ -22,7 +22,9 @@ class TrainingPoints(NamedTuple):
     path_weights: Float[np.ndarray, " n"]
 
 
-class Target(Protocol):
+class LabelSource(Protocol):
+    """Where training gets its points and its paths."""
+
     # Whether a label depends on the network of its time, so that it cannot serve a later one.
     labels_go_stale: ClassVar[bool]
     # Whether training keeps to the points that it is given, so that they can share their noise.
@@ -30,17 +32,19 @@ class Target(Protocol):
     # How often a path evaluates the network, on average.
     network_calls: ClassVar[float]
 
-    def __init__(self, pilot: Pilot, region: RegionSampler) -> None: ...
-
-    @staticmethod
-    def first_u(double: Simulator, rng: np.random.Generator, candidate: Function | None) -> Function | None:
-        """The u that the pilot's paths see, if they need one. `solve` has no candidate at first."""
-
     def simulator(self, network: Function | None) -> Simulator:
         """The paths that make labels for this network, or for the first u."""
 
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
         """Where a network must learn, from points of the region that were drawn with this power."""
+
+
+class Target(LabelSource, Protocol):
+    def __init__(self, pilot: Pilot, region: RegionSampler) -> None: ...
+
+    @staticmethod
+    def first_u(double: Simulator, rng: np.random.Generator, candidate: Function | None) -> Function | None:
+        """The u that the pilot's paths see, if they need one. `solve` has no candidate at first."""
 
     @property
     def further_terms(self) -> Sequence[Draw]:

@@ -33,7 +33,7 @@ from .path_kernels import (
 from .schemes.scheme import Scheme
 from .schemes.scheme_choice import choose_scheme
 from .state import UNFORCED, Forcing, Probe
-from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, summary_columns
+from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, Continuation, summary_columns
 from .visits import Visits
 
 # Double precision is mostly for the pilot. A kernel stays a draft until it has been asked for this much work.
@@ -91,6 +91,7 @@ class Simulator:
         self.width = _width(self.scheme)
         self._work_asked = {"run": 0.0, "visit": 0.0, "evaluate": 0.0}
         self._dates = dates_of(problem)
+        self._ends = self._dates[-1:]
         self._table = sobol_table(self.scheme)
         middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
@@ -99,6 +100,15 @@ class Simulator:
         """The same paths, with this function as the u that the source sees."""
         other = copy.copy(self)
         other._u = u
+        return other
+
+    def ending_on(self, u: Function, stops: np.ndarray) -> "Simulator":
+        """For `run`: the same paths, ended after the events of the next of these dates, and then worth u."""
+        other = self.given(Continuation(u, np.float32(self.problem.horizon)))
+        other._ends = np.append(stops, self.problem.horizon)
+        # On average, a path has half of the time between two stops ahead of it.
+        other.intervals = math.ceil(self.intervals / len(other._ends) / 2)
+        other.jumps = [count * other.intervals for count in self._jumps_in_interval]
         return other
 
     def intensities(self, points: Points) -> Float[np.ndarray, "terms n"]:
@@ -163,13 +173,14 @@ class Simulator:
         block_work = self.block * group * self.cost(level, group)
         parts = partition(count * replicates, paths // self.block, block_work, shape)
         draft = self._is_draft("run", max(parts.rows * parts.blocks, shape.at_once) * block_work)
+        until = self._ends[np.searchsorted(self._ends[:-1], points[:, 0, 0])]
         row_seeds = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
         order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
 
         def summarise(job: Job) -> np.ndarray:
             rows = order[job.rows]
-            starts = Starts(points[rows // replicates], row_seeds[rows], self.problem.horizon)
+            starts = Starts(points[rows // replicates], row_seeds[rows], until[rows // replicates])
             blocks = Blocks(len(rows), first // self.block + job.first, job.blocks, level, antithetic)
             return self._kernels.run(starts, blocks, self._u, wrt, shape, draft)
 

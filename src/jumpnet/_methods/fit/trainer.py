@@ -27,6 +27,7 @@ from .descent import STEPS
 from .fitted import Fitted
 from .optimisation import BATCH, Loss, TrainingState, take_steps
 from .rounds import Costs, KeptLabels, LabelBuffer, Pacing, PassingLabels, Round, plan_round
+from .short_labels import label_source
 from .training_data import Labeller, RowLayout, Rows
 
 # The steps of the first round: few for a relative tolerance above `_LOOSE`, and else more.
@@ -58,8 +59,9 @@ class Trainer:
         self._planner = planner
         self._task = task
         self._rng = rng
-        self._labeller = Labeller(task, rng)
-        self._pacing: Pacing = PassingLabels() if task.target.labels_go_stale else KeptLabels()
+        self._source = label_source(task)
+        self._labeller = Labeller(task, self._source, rng)
+        self._pacing: Pacing = PassingLabels() if self._source.labels_go_stale else KeptLabels()
         self._state: TrainingState | None = None
         self._round: Round | None = None
         self._buffer = LabelBuffer(np.zeros((0, 0), np.float32))
@@ -137,10 +139,10 @@ class Trainer:
 
     def _new_round(self, steps: float, network: Fitted, hierarchy: Hierarchy, is_timed: bool) -> Round:
         labeller = self._labeller
-        simulator = self._task.pilot.simulator
+        simulator = self._source.simulator(network)
         path = hierarchy.cost(simulator, labeller.group) * (1.5 if labeller.wrt else 1)
         # A call of the network in the source comes with its derivative.
-        path += 2 * self._task.target.network_calls * network.cost
+        path += 2 * self._source.network_calls * network.cost
         costs = Costs(self._step_cost(network), path, simulator.block, labeller.group, 8 if labeller.wrt else 3)
         columns = RowLayout.of(network).derivatives.start + len(labeller.columns)
         plan = plan_round(steps, costs, self._pacing.most_rows(columns), is_timed)
@@ -203,7 +205,7 @@ class Trainer:
 
     def _labels(self, count: int, plan: Round, hierarchy: Hierarchy, network: Fitted, guide: Fitted | None) -> Rows:
         """For `network`, from paths whose source sees the `guide`."""
-        simulator = self._task.target.simulator(guide)
+        simulator = self._source.simulator(guide)
         rows = self._labeller.rows(self._rng, simulator, hierarchy, count, plan.paths, network)
         largest = _LARGEST_WIDE_LABEL if network.layout.is_wide else _LARGEST_LABEL
         if not np.abs(rows[:, RowLayout.of(network).value]).max() < largest:

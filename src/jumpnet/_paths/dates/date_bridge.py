@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from ..._core.variates import normal
 from ..bridge import normal_stream, split_normal
+from ..lockstep import anywhere
 from ..noise import Noise
 from ..state import Probe
 from ..traced_contract import Contract
@@ -45,8 +46,11 @@ class DateBridge:
         def halve(number: Array, increments: Array) -> Array:
             begin, middle, _ = halvings[number]
             share = self._share(*self._edges[halvings[number]])
+            # Where a part has no length, the other takes the whole increment, and nothing need be drawn.
+            is_cut = (share > 0) & (share < 1)
+            fresh = lax.cond(anywhere(is_cut), lambda: normals(number + 1), lambda: jnp.zeros_like(whole))
             # Without the barrier, XLA would copy all the increments to keep this one.
-            left, right = lax.optimization_barrier(split_normal(increments[begin], share, normals(number + 1)))
+            left, right = lax.optimization_barrier(split_normal(increments[begin], share, fresh))
             return increments.at[begin].set(left).at[middle].set(right)
 
         whole = normals(0) if probe is None else probe.applied(normals(0))
