@@ -11,10 +11,14 @@ import numpy as np
 import jumpnet as jn
 
 from .common import header, row
-from .families import FAMILIES, draw
+from .families import CONTRACTS, FAMILIES, draw
 
 TOLERANCE = 1e-2
 SECONDS = 30
+# What rounding may change in an exact answer, as a share of it. A value that needs no path has an error of zero.
+ROUNDING = 1e-12
+# With more dates than this, the panels in time shrink toward the horizon alone.
+FEW_DATES = 12
 
 
 class Outcome(NamedTuple):
@@ -27,31 +31,48 @@ class Outcome(NamedTuple):
 
 def estimated(case, seed):
     """The true error over the stated one, and whether the tolerance was met."""
+    options = {"memory": case.memory or None, "tol": TOLERANCE, "budget": SECONDS, "seed": seed}
     try:
-        result = jn.estimate(case.problem(), 0, case.start, tol=TOLERANCE, budget=SECONDS, seed=seed)
+        result = jn.estimate(case.problem(), case.now, case.start, **options)
     except jn.ToleranceError as error:
         result = error.result
-    exact = case.exact(case.terms["horizon"], case.start[None])[0]
-    return 0 if np.isinf(result.error) else float(np.squeeze(abs(result.value - exact) / result.error)), result.met
+    if np.isinf(result.error):
+        return 0, result.met
+    exact = case.exact(case.terms["horizon"] - case.now, np.r_[case.start, case.memory][None])[0]
+    allowed = result.error + ROUNDING * abs(exact) + np.finfo(float).tiny
+    return float(np.squeeze(abs(result.value - exact) / allowed)), result.met
+
+
+def panel_edges(case):
+    """As shares of the horizon that are left. u steps at each date, and is roughest just before it."""
+    dates = 1 - case.problem().schedule.dates[::-1] / case.terms["horizon"]
+    rough = dates if len(dates) <= FEW_DATES else dates[:1]
+    edges = np.r_[dates, np.add.outer(rough, np.geomspace(1e-4, 0.1, 4)).ravel(), np.linspace(0.2, 1, 17)]
+    return np.unique(np.minimum(edges, 1))
 
 
 def true_error(case, solution):
-    """The relative error over the region, by Gauss's rule on panels that shrink toward the horizon."""
-    edges = np.r_[0, np.geomspace(1e-4, 0.1, 4), np.linspace(0.2, 1, 17)]
+    """The relative error over the region, by Gauss's rule on panels that shrink toward the dates."""
+    edges = panel_edges(case)
+    domain = solution.domain
+    d = len(case.start)
     nodes, weights = np.polynomial.legendre.leggauss(3)
     shares = (edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2).ravel()
     rng = np.random.default_rng(0)
-    low, high = solution.domain.box[:, 1:]
+    low, high = domain.box[:, 1:]
     sums = np.zeros(2)
     for share, weight in zip(shares, np.outer(np.diff(edges), weights).ravel(), strict=True):
         if isinstance(case.region, jn.Discrete):
             x = case.region.values[:, None]
         else:
             strata = rng.permuted(np.tile(np.arange(512), (len(low), 1)), axis=1).T
-            x = low + (high - low) * (strata + rng.random(strata.shape)) / 512
-        tau = share * solution.domain.horizon
+            quantiles = (strata + rng.random(strata.shape)) / 512
+            x = low + (high - low) * quantiles
+            x[:, d:] = domain.scalars_at(quantiles[:, d:])
+        tau = share * domain.horizon
         exact = case.exact(tau, x)
-        sums += weight * np.mean(np.square([solution(solution.domain.horizon - tau, x) - exact, exact]), 1)
+        values = solution(domain.horizon - tau, x[:, :d], memory=x[:, d:] if case.memory else None)
+        sums += weight * np.mean(np.square([values - exact, exact]), 1)
     return np.sqrt(sums[0] / sums[1])
 
 
@@ -66,8 +87,8 @@ def solved(case, seed):
     return true_error(case, solution) / solution.certificate.relative_bound, solution.certificate.met
 
 
-def outcome(method, number):
-    family, stiffness, case = draw(number)
+def outcome(method, families, number):
+    family, stiffness, case = draw(number, families)
     started = time.perf_counter()
     try:
         miss, is_met = method(case, number)
@@ -80,10 +101,11 @@ def outcome(method, number):
     return result
 
 
-def table(method, count):
+def table(method, families, count):
     outcomes = {}
-    for first, family in enumerate(FAMILIES):
-        outcomes[family.__name__] = [outcome(method, number) for number in range(first, count, len(FAMILIES))]
+    for first, family in enumerate(families):
+        numbers = range(first, count, len(families))
+        outcomes[family.__name__] = [outcome(method, families, number) for number in numbers]
         # A process can hold only so many compiled kernels.
         jax.clear_caches()
     outcomes["all"] = [each for results in outcomes.values() for each in results]
@@ -95,4 +117,9 @@ def table(method, count):
         row(name, str(len(results)), str(np.isnan(misses).sum()), next(shares), worst, next(shares), np.median(seconds))
 
 
-PARTS = {"estimate": functools.partial(table, estimated, 506), "solve": functools.partial(table, solved, 55)}
+PARTS = {
+    "estimate": functools.partial(table, estimated, FAMILIES, 506),
+    "solve": functools.partial(table, solved, FAMILIES, 55),
+    "estimate-contracts": functools.partial(table, estimated, CONTRACTS, 506),
+    "solve-contracts": functools.partial(table, solved, CONTRACTS, 55),
+}

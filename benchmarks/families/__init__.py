@@ -6,18 +6,27 @@ jumps or of the cycles in t. Starts lie up to 30 standard deviations from where 
 
 import numpy as np
 
+from .barriers import corridors, no_touch, overshoots, reverting_barriers, single_barriers
 from .common import log_uniform
+from .dated import asians, autocallables, caplets, dividends
 from .diffusions import curved, factors, gaussian, square_root
 from .jumps import chain, claims, hawkes, regimes, resets, shot_noise
 from .spiked import spikes
+from .switching import deaths, switches
 
 FAMILIES = [gaussian, factors, curved, square_root, chain, regimes, shot_noise, claims, hawkes, resets, spikes]
+# The families with memory or events.
+CONTRACTS = [
+    *(asians, autocallables, dividends, caplets),
+    *(single_barriers, corridors, no_touch, reverting_barriers, overshoots),
+    *(switches, deaths),
+]
 
 
-def draw(number):
+def draw(number, families=FAMILIES):
     """The family, the rate times the horizon, and the case with this number."""
     rng = np.random.default_rng([number, 1])
-    family = FAMILIES[number % len(FAMILIES)]
+    family = families[number % len(families)]
     horizon = log_uniform(rng, 0.02, 50)
     stiffness = log_uniform(rng, 0.01, 1000)
     case = family(rng, horizon, stiffness / horizon)

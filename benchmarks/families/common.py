@@ -11,13 +11,18 @@ import jumpnet as jn
 
 
 class Case(NamedTuple):
-    """`exact(tau, x)` is u at a time tau before the horizon, for rows x. `region` is a law around `start`."""
+    """`exact(tau, x)` is u at a time tau before the horizon, for rows x of the coordinates and then the memory.
+
+    An estimate is made at the time `now`, from `start` and `memory`. `region` is a law around `start`.
+    """
 
     name: str
     terms: dict
     start: np.ndarray
     region: object
     exact: Callable
+    now: float = 0.0
+    memory: tuple = ()
 
     def problem(self):
         return jn.Problem(len(self.start), **self.terms, region=jn.Region(self.region))
