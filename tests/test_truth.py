@@ -39,6 +39,20 @@ def test_a_random_model(number):
     assert is_met
 
 
+# Models that are quick to compile and to run. The slow ones add the other families, and other forms of these.
+QUICK_CONTRACTS = [33, 12, 35, 3, 70, 30, 9]
+SLOW_CONTRACTS = [0, 1, 57, 46, 15, 37, 26, 38, 5, 17, 6, 7, 19, 76, 186, 32]
+
+
+@pytest.mark.parametrize(
+    "number", [*QUICK_CONTRACTS, *(pytest.param(number, marks=pytest.mark.slow) for number in SLOW_CONTRACTS)]
+)
+def test_a_random_contract(number):
+    miss, is_met = truth.estimated(families.draw(number, families.CONTRACTS)[2], number)
+    assert miss <= 1.6
+    assert is_met
+
+
 def test_a_network_for_fast_reversion_is_right():
     case = families.gaussian(np.random.default_rng(3), 1.0, 200.0)
     miss, is_met = truth.solved(case._replace(terms=case.terms | {"horizon": 1.0}), 0)
