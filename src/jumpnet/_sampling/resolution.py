@@ -138,7 +138,7 @@ class _Survey:
             moved[..., 0] = (knots[pieces] + knots[pieces + 1])[:, None] / 2
             points = np.concatenate([points, moved])
         piece_lengths = np.diff(knots)[np.clip(np.searchsorted(knots, points[:, 0, 0]) - 1, 0, len(knots) - 2)]
-        longest = min(float(scheme.longest), self.simulator.span, float(scheme.model.contract.gaps.max()))
+        longest = min(scheme.longest_step, self.simulator.span)
         steps = np.minimum(piece_lengths, longest) / 2**level
         rates = step_rates(scheme, points, steps, self.rng)
 
@@ -147,7 +147,7 @@ class _Survey:
 
         more = max(_levels_over(typical(rates.drift)), _levels_over(typical(rates.discount)))
         more = max(more, _levels_over(typical(rates.jumps), _JUMPS_IN_CELL))
-        # Only barriers that are close from every state make a corridor.
+        # Margins can move against each other by chance, but not on every path.
         more = max(more, _levels_over(rates.corridor.min(1).max()))
         noise_change = (rates.noise_change.sum(0) / (rates.noise.sum(0) + 1e-300)).max()
         more = max(more, _levels_over(noise_change, _NOISE_CHANGE))

@@ -11,7 +11,7 @@ from ..events.actions import occur
 from ..lockstep import largest
 from ..noise import Noise
 from ..schemes.scheme import Scheme
-from ..state import Account, Forcing, Interval, Setting, State, position_of
+from ..state import Account, Forcing, Interval, Leg, Setting, State
 from ..traced_contract import Action, Dated
 from ..traced_model import Model
 from .date_bridge import DateBridge
@@ -42,20 +42,22 @@ def follow(
     if len(contract.dates) == 1:
         state, accrued = cross(noise, setting, whole, start)
         return _settled(model, setting.parameters, way, state, jnp.int32(0)), accrued
-    bridge = DateBridge(noise, scheme.drivers, jnp.asarray(contract.dates), way, setting.probe)
+    bridge = DateBridge(noise, scheme.drivers, contract, way, setting.probe)
+
+    reads_x = any("x" in program.uses for program in model.dynamics)
 
     def step(number: Array, carry: _Carry) -> _Carry:
         interval = _interval(model, way, number)
         increment, rest = bridge.increment(number, carry.rest)
         # The jumps that are forced are for the whole path, or their weights would multiply with the dates.
         forcing = Forcing(setting.forcing.least * interval.span[0] / jnp.maximum(way.span, 1e-30))
-        own = setting._replace(forcing=forcing, probe=None, increment=increment)
+        own = setting._replace(forcing=forcing, probe=None, leg=Leg(number, way.first.astype(jnp.int32), increment))
         state, gained = cross(noise.for_interval(number, len(contract.dates)), own, interval, carry.state)
-        state = state.held_if_ended(carry.state, in_y=not scheme.shares_noise)
+        state = state.held_if_ended(carry.state, in_y=reads_x)
         return _Carry(_settled(model, setting.parameters, way, state, number), carry.accrued + gained, rest)
 
-    end = lax.fori_loop(*_numbers(way), step, _Carry(start, jnp.zeros(noise.paths), bridge.start))
-    return end.state, end.accrued
+    end = lax.fori_loop(*_numbers(way), step, _Carry(scheme.begun(start), jnp.zeros(noise.paths), bridge.start))
+    return end.state.showing_nan()._replace(carried=None), end.accrued
 
 
 def standing_still(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x: Array) -> State:
@@ -91,7 +93,7 @@ def _opened(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x
     state = State.at(x)._replace(account=Account(memory, cash=jnp.zeros(1), survival=jnp.ones(1)))
     is_on_date = (way.first_span == 0) & ((way.first < way.last) | (way.arrives > 0))
     for barrier in model.contract.barriers:
-        state = occur(barrier, parameters, state, position_of(model, state), way.t, ~is_on_date)
+        state = occur(barrier, model, parameters, way.t, ~is_on_date, state)
     return state
 
 
@@ -100,25 +102,16 @@ def _settled(model: Model, parameters: dict[str, Array], way: Itinerary[Array], 
     contract = model.contract
     time = jnp.asarray(contract.dates)[number]
     is_reached = (number >= way.first) & (number < way.last + way.arrives)
-    position = position_of(model, state)
-
-    def dated(event: Dated, state: State) -> State:
-        values = {name: jnp.asarray(rows)[number] for name, rows in event.per_time.items()}
-        is_due = jnp.asarray(event.is_due)[number]
-        happen = functools.partial(occur, event.action, parameters | values, position=position, time=time)
-        if event.is_sparse:
-            return lax.cond(is_due, lambda: happen(state=state, is_due=is_reached), lambda: state)
-        return happen(state=state, is_due=is_reached & is_due)
-
     events: list[Dated | Action] = [*contract.dated, *contract.barriers]
     events.sort(key=lambda event: event.action.index if isinstance(event, Dated) else event.index)
     if any(event.action.memory or event.action.x for event in contract.dated):
         events += contract.barriers
     for event in events:
         if isinstance(event, Action):
-            state = occur(event, parameters, state, position, time, is_reached)
+            state = occur(event, model, parameters, time, is_reached, state)
             continue
-        state = dated(event, state)
-        if event.action.x is not None:
-            position = position_of(model, state)
+        values = {name: jnp.asarray(rows)[number] for name, rows in event.per_time.items()}
+        is_due = jnp.asarray(event.is_due)[number]
+        happen = functools.partial(occur, event.action, model, parameters | values, time, is_reached & is_due)
+        state = lax.cond(is_due, happen, lambda same: same, state) if event.is_sparse else happen(state)
     return state
