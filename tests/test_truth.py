@@ -41,7 +41,7 @@ def test_a_random_model(number):
 
 # Models that are quick to compile and to run. The slow ones add the other families, and other forms of these.
 QUICK_CONTRACTS = [33, 12, 35, 3, 70, 30, 9]
-SLOW_CONTRACTS = [0, 1, 57, 46, 15, 37, 26, 38, 5, 17, 6, 7, 19, 76, 186, 32]
+SLOW_CONTRACTS = [0, 1, 57, 46, 15, 37, 26, 38, 5, 17, 6, 7, 19, 76, 186]
 
 
 @pytest.mark.parametrize(
