@@ -10,6 +10,7 @@ from .._core.arrays import Float, Points
 from .._core.evaluation import Function
 from .._paths.simulator import Simulator
 from .._sampling.importance import Values
+from .._sampling.labels import Hierarchy
 from .._sampling.pilot import Pilot
 from .._sampling.region_sampler import Draw, RegionSampler, WeightedPoints
 
@@ -34,6 +35,9 @@ class LabelSource(Protocol):
 
     def simulator(self, network: Function | None) -> Simulator:
         """The paths that make labels for this network, or for the first u."""
+
+    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
+        """For its labels, from those that whole paths need."""
 
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
         """Where a network must learn, from points of the region that were drawn with this power."""
@@ -79,6 +83,9 @@ class Linear:
 
     def simulator(self, network: Function | None) -> Simulator:
         return self.pilot.simulator
+
+    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
+        return hierarchy
 
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
         return TrainingPoints(*drawn, np.ones(len(drawn.weights)))

@@ -43,6 +43,8 @@ _COST_OF_SOURCE = 1.7
 # An accelerator needs far more numbers at once than a core does to be busy.
 _NUMBERS_ON_ACCELERATOR = 2**24
 _MOST_BLOCKS_AT_ONCE = 2**15
+# Blocks that run together cross all of each other's dates, which wastes most where each has only a few.
+_SHORT_BLOCKS_AT_ONCE = 16
 # Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
 VISIT_PATHS = 16
 # For one call of `visit`.
@@ -92,6 +94,7 @@ class Simulator:
         self._work_asked = {"run": 0.0, "visit": 0.0, "evaluate": 0.0}
         self._dates = dates_of(problem)
         self._ends = self._dates[-1:]
+        self._most_at_once = _MOST_BLOCKS_AT_ONCE
         self._table = sobol_table(self.scheme)
         middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
@@ -108,6 +111,7 @@ class Simulator:
         other._ends = np.append(stops, self.problem.horizon)
         # On average, a path has half of the time between two stops ahead of it.
         other.intervals = math.ceil(self.intervals / len(other._ends) / 2)
+        other._most_at_once = _SHORT_BLOCKS_AT_ONCE if on_cpu() else _MOST_BLOCKS_AT_ONCE
         other.jumps = [count * other.intervals for count in self._jumps_in_interval]
         return other
 
@@ -272,7 +276,7 @@ class Simulator:
         """How many blocks of this many paths run together."""
         width = self.width * group
         paths_at_once = self.scheme.paths_at_once(width) if on_cpu() else _NUMBERS_ON_ACCELERATOR / width
-        return min(power_of_two(paths_at_once / paths), _MOST_BLOCKS_AT_ONCE)
+        return min(power_of_two(paths_at_once / paths), self._most_at_once)
 
     def _call_shape(self, group: int) -> CallShape:
         return CallShape(self._blocks_at_once(self.block, group), rounds=128 if on_cpu() else 4)

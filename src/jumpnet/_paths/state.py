@@ -33,19 +33,21 @@ UNFORCED = Forcing(0)
 class Probe(NamedTuple):
     """Sets an interval's whole Brownian increment to a normal `score` along a unit `direction`, unless that is 0.
 
-    Outside a kernel, both have a first axis with a row for each point.
+    On a path with dates, it is the increment over the first `groups` of the `DateBridge`, or over all if that is 0.
+    Outside a kernel, all have a first axis with a row for each point.
     """
 
     direction: Float[np.ndarray, "*n drivers"]
     score: Float[np.ndarray, "*n"]
+    groups: Float[np.ndarray, "*n"]
 
     @classmethod
     def idle(cls, rows: int, drivers: int) -> "Probe":
         """Probes that change nothing."""
-        return cls(np.zeros((rows, drivers)), np.zeros(rows))
+        return cls(np.zeros((rows, drivers)), np.zeros(rows), np.zeros(rows))
 
     def select(self, rows: Int[np.ndarray, " rows"]) -> "Probe":
-        return Probe(self.direction[rows], self.score[rows])
+        return Probe(*(part[rows] for part in self))
 
     def applied(self, draws: Array) -> Array:
         return draws + self.direction[:, None] * (self.score - self.direction @ draws)

@@ -73,6 +73,14 @@ FUNCTIONS: dict[str, _Arity] = {
 # The syntax of the language, beside constants: nodes that have a value, and those that only mark an operation.
 _NODES = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Subscript, ast.Slice, ast.Tuple, ast.List, ast.Name)
 _MARKERS: tuple[type[ast.AST], ...] = (ast.Load, ast.USub, ast.UAdd, *_OPERATORS)
+_HINTS: dict[type[ast.AST], str] = {
+    ast.IfExp: "; use where(condition, a, b)",
+    **dict.fromkeys(
+        (ast.BoolOp, ast.BitAnd, ast.BitOr, ast.Not, ast.Invert),
+        "; for conditions, use (a) * (b) for and, max(a, b) for or, 1 - (a) for not, or where(condition, a, b)",
+    ),
+}
+
 # A little below the largest double.
 _LARGEST_CONSTANT = 1.7e308
 # Doubles hold every whole number up to this one.
@@ -107,7 +115,7 @@ class Expression:
             if not _is_number(node.value):
                 raise InputError("a constant is not a number, or is too large")
         elif not isinstance(node, _NODES + _MARKERS):
-            hint = "; use where(condition, a, b)" if isinstance(node, ast.IfExp | ast.BoolOp) else ""
+            hint = _HINTS.get(type(node), "")
             raise InputError(f"{type(node).__name__} syntax is not part of the expression language{hint}")
         for child in children:
             self._check(child, known, depth + 1)

@@ -21,6 +21,8 @@ from .tails import CHANCES, TOO_HEAVY, Tail, Tails
 
 # Time steps that are stable on real paths need not be so further out than this.
 _LEAST_CHANCE_FOR_STEPS = 1e-24
+# How the payoff grows is judged at the horizon, so the dates before it need only the chances that paths can reach.
+_LEAST_CHANCE_FOR_DATES = 1e-12
 # Doublings of a mark that has no exponential moment, and the growth over one of them that no polynomial has.
 _DOUBLINGS = 2.0 ** np.arange(1, 31)
 _EXPONENTIAL_GROWTH = 2.0**60
@@ -132,7 +134,7 @@ class _Prober:
         return self._payoffs(visits).reshape(-1, rows, marks) * np.exp(self.centre.log_discount)
 
     def brownian_tails(self) -> list[Tail]:
-        """Along the diagonal of the drivers, and along single ones, for the increment over the whole time."""
+        """Along the diagonal of the drivers, and along single ones, for the increments up to the horizon and dates."""
         scheme = self.simulator.scheme
         if not scheme.drivers:
             return []
@@ -142,8 +144,27 @@ class _Prober:
             [np.full(scheme.drivers, scheme.drivers**-0.5), singles[:, None] == range(scheme.drivers)]
         )
         chances = CHANCES if scheme.is_exact else CHANCES[CHANCES >= _LEAST_CHANCE_FOR_STEPS]
-        scores = np.tile(far_normal(chances), 2 * len(directions))
-        probe = Probe(np.repeat(np.vstack([directions, -directions]), len(chances), 0), scores)
+        directions = np.vstack([directions, -directions])
+        tails = self._along(directions, chances, np.zeros(1))
+        early_chances = CHANCES[CHANCES >= _LEAST_CHANCE_FOR_DATES]
+        groups = self._early_groups(len(directions) * len(early_chances))
+        return tails + self._along(directions, early_chances, groups) if len(groups) else tails
+
+    def _early_groups(self, rows: int) -> np.ndarray:
+        """As `Probe.groups`. A far quantile at the horizon is no far one at an early date, where a payment may wait."""
+        contract = self.simulator.model.contract
+        ends = contract.dates[contract.groups[1:-1] - 1]
+        ahead = 1 + np.flatnonzero(ends > self.start[0])
+        affordable = min(_NUMBERS / self.simulator.problem.dimension, _WORK / self.simulator.cost(self.level))
+        count = max(int(affordable / rows / VISIT_PATHS), 2)
+        if len(ahead) <= count:
+            return ahead
+        return ahead[np.unique(np.geomspace(1, len(ahead), count).round().astype(int)) - 1]
+
+    def _along(self, directions: np.ndarray, chances: np.ndarray, groups: np.ndarray) -> list[Tail]:
+        places = np.indices((len(groups), len(directions), len(chances))).reshape(3, -1)
+        scores = np.asarray(far_normal(chances))[places[2]]
+        probe = Probe(directions[places[1]], scores, groups[places[0]])
         changes = np.abs(self._payoffs(self._visit(len(scores), probe)) - self.typical).sum(0).mean(1)
         return [Tail.of(row, 1.0) for row in changes.reshape(-1, len(chances))]
 

@@ -4,6 +4,7 @@ Where a whole path has hundreds of dates, such a label is several times cheaper 
 network's error one period later, which the period's noise smooths. The certificate still follows whole paths.
 """
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -12,8 +13,9 @@ from ..._certify.targets import LabelSource, Linear, TrainingPoints
 from ..._certify.task import Task
 from ..._core.evaluation import Function
 from ..._paths.noise import seeds
-from ..._paths.simulator import Simulator
+from ..._paths.simulator import VISIT_PATHS, Simulator
 from ..._problem.periods import main_dates
+from ..._sampling.labels import Hierarchy
 from ..._sampling.region_sampler import WeightedPoints
 
 _FEWEST_STOPS = 3
@@ -43,16 +45,23 @@ class ShortLabels:
         whole = self._pilot.simulator
         return whole if network is None else whole.ending_on(network, self._stops)
 
+    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
+        """One fine level. Corrections on a few of the points would each wait for all the dates of the others."""
+        return Hierarchy(max(hierarchy.top - 1, 0))
+
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
-        """A moved point keeps its time, and is where a path from an earlier one has come, if that is still alive."""
-        simulator = self._pilot.simulator
-        points = drawn.points.copy()
-        rows = rng.permutation(len(points))[: round(_ON_PATHS * len(points))]
-        rows = rows[np.argsort(points[rows, 0])]
-        starts = points[rows]
-        times = starts[:, 0].copy()
+        """Points are replaced by those that paths from earlier times have reached, if they are still alive there."""
+        simulator = self._pilot.double
+        rows = math.ceil(_ON_PATHS * len(drawn.points) / VISIT_PATHS)
+        starts = drawn.points[:rows].copy()
+        times = drawn.points[:rows, 0]
         starts[:, 0] = rng.uniform(simulator.problem.domain.times[0], times)
-        visits = simulator.visit(starts, seeds(rng, len(rows)), 1, self._pilot.level, times)
-        is_alive = visits.is_finite[:, 0] & (visits.survival[:, 0] > rng.random(len(rows)))
-        points[rows[is_alive]] = visits.as_points(starts, times)[is_alive, 0]
-        return TrainingPoints(points, drawn.weights, np.ones(len(points)))
+        visits = simulator.visit(starts, seeds(rng, rows), VISIT_PATHS, self._pilot.level, times)
+        is_alive = visits.is_finite & (visits.survival > rng.random(visits.survival.shape))
+        reached = visits.as_points(starts, times)[is_alive][: len(drawn.points)]
+        weights = np.broadcast_to(drawn.weights[:rows, None], is_alive.shape)[is_alive]
+        result = TrainingPoints(drawn.points.copy(), drawn.weights.copy(), np.ones(len(drawn.points)))
+        places = rng.permutation(len(drawn.points))[: len(reached)]
+        result.points[places] = reached
+        result.weights[places] = weights[: len(reached)]
+        return result

@@ -99,7 +99,7 @@ class Trainer:
         if validation and self._round:
             error = max(error, validation.error * (self._round.steps / steps) ** 0.5)
         work = steps * self._step_cost(state.network) * capacity()
-        hierarchy = self._planner.hierarchy(simulator, self._rng, error, work / 8)
+        hierarchy = self._source.levels(self._planner.hierarchy(simulator, self._rng, error, work / 8))
         gradient_weight = self._labeller.gradient_weight(self._rng, simulator, hierarchy, state.network.scaling)
         if self._round is None and hierarchy.fractions and gradient_weight < _LEAST_GRADIENT_WEIGHT:
             self._labeller.wrt = ()

@@ -53,10 +53,19 @@ class DateBridge:
             left, right = lax.optimization_barrier(split_normal(increments[begin], share, fresh))
             return increments.at[begin].set(left).at[middle].set(right)
 
-        whole = normals(0) if probe is None else probe.applied(normals(0))
+        whole = normals(0)
         self._increments = lax.fori_loop(0, groups - 1, halve, jnp.zeros((groups, *whole.shape)).at[0].set(whole))
+        if probe is not None:
+            self._increments = self._probed(probe)
         self._fresh = noise.stream(drivers, 0, lead=False) if len(self._dates) > groups and drivers else None
         self.start = jnp.zeros_like(whole) if self._fresh else None
+
+    def _probed(self, probe: Probe) -> Array:
+        lengths = jnp.diff(self._elapsed(self._edges))
+        lengths *= (jnp.arange(len(lengths)) < probe.groups) | (probe.groups == 0)
+        weights = jnp.sqrt(lengths / jnp.maximum(lengths.sum(), 1e-30))[:, None, None]
+        total = (weights * self._increments).sum(0)
+        return self._increments + weights * (probe.applied(total) - total)
 
     def _elapsed(self, interval: Array) -> Array:
         """The time from the path's start to that of an interval."""

@@ -50,7 +50,9 @@ def follow(
         interval = _interval(model, way, number)
         increment, rest = bridge.increment(number, carry.rest)
         # The jumps that are forced are for the whole path, or their weights would multiply with the dates.
-        forcing = Forcing(setting.forcing.least * interval.span[0] / jnp.maximum(way.span, 1e-30))
+        # Half are spread by length and half by number, so that a short interval has some.
+        share = (interval.span[0] / jnp.maximum(way.span, 1e-30) + 1 / (way.last - way.first + 1)) / 2
+        forcing = Forcing(setting.forcing.least * share)
         own = setting._replace(forcing=forcing, probe=None, leg=Leg(number, way.first.astype(jnp.int32), increment))
         state, gained = cross(noise.for_interval(number, len(contract.dates)), own, interval, carry.state)
         state = state.held_if_ended(carry.state, in_y=reads_x)

@@ -69,6 +69,10 @@ def _is_exact(structure: Structure, action: Action, coordinates: np.ndarray, has
         return False
     if any(structure.dynamics_use(name) for name in action.memory):
         return False
+    if not action.stops and action.effects_use("t", "x"):
+        return False
+    if any(structure.on(program, structure.is_noisy).varies.any() for program in action.effects):
+        return False
     # Without noise, the time and the place of the hit follow from the ends of the step.
     is_discounted = action.pay is not None and not structure.has_no_discount
     return not has_noise or not (is_discounted or action.effects_use("t", "x"))
@@ -108,7 +112,8 @@ class _Geometry:
 
     def variances(self, x: Array, **arguments: Array) -> Array:
         sigma = self._model.diffusion(**arguments, x=x)
-        if self.are_flat and self._structure.is_moving.all():
+        could_overflow = any(step.name == "exp" for step in self.condition.code.steps)
+        if self.are_flat and self._structure.is_moving.all() and not could_overflow:
             # The slopes are the same everywhere, so paths need not each work them out.
             x = jnp.ones_like(x)
         function = self._of_displacement(x, arguments)

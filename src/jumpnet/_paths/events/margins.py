@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..._core.arrays import EitherArray, Float, Int
 from ..._core.dependence import Dependence, Form, dependence_after, of_arguments, of_constant
@@ -22,6 +22,7 @@ from ..._core.programs import Program
 GATE = -1
 SEVERAL = -2
 
+_TINY = 1e-30
 _LEAST = -1
 _GREATEST = 1
 
@@ -52,11 +53,15 @@ class _Numbers(NamedTuple):
 
 
 class _Value(NamedTuple):
-    """`margins` say where it is not zero. With a `side`, it is the least or the greatest of its `parts`."""
+    """`margins` say where it is not zero. A *truth* is never negative, and a *comparison* is 0 or 1.
+
+    With a `side`, it is the least or the greatest of its `parts`.
+    """
 
     numbers: _Numbers
     margins: Margins | None = None
     is_truth: bool = False
+    is_comparison: bool = False
     side: int = 0
     parts: _Numbers | None = None
 
@@ -72,6 +77,10 @@ def _lifted(value: _Value | np.ndarray) -> _Value:
     if isinstance(value, _Value):
         return value
     return _Value(_Numbers(value, of_constant(value)), is_truth=bool((value >= 0).all()))
+
+
+def _is_one(value: _Value) -> bool:
+    return isinstance(value.numbers.array, np.ndarray) and bool((value.numbers.array == 1).all())
 
 
 def _margins(value: _Value) -> Margins:
@@ -97,22 +106,30 @@ def _with_margins(step: Step, inputs: list[_Value], result: _Value) -> _Value:
     last = inputs[-1]
     are_truths = all(value.is_truth for value in inputs)
     is_comparison = step.name in ("lt", "le", "gt", "ge", "eq", "ne", "not")
-    result = result._replace(is_truth=is_comparison or (are_truths and step.name in _KEEP_TRUTH))
+    if step.name in ("convert_element_type", "mul", "min", "max", "and", "or"):
+        is_comparison = all(value.is_comparison or _is_one(value) for value in inputs)
+    is_comparison |= step.name == "sub" and _is_one(first) and last.is_comparison
+    is_truth = is_comparison or (are_truths and step.name in _KEEP_TRUTH)
+    result = result._replace(is_truth=is_truth, is_comparison=is_comparison)
     if not result.numbers.dependence.varies.any():
         return result
     found = None
     match step.name:
         case "lt" | "le":
-            found = _below(first, last)
+            found = _below(first, last, or_equal=step.name == "le")
         case "gt" | "ge":
-            found = _below(last, first)
+            found = _below(last, first, or_equal=step.name == "ge")
+        case "eq" if not first.is_truth or not last.is_truth:
+            found = _both(_below(first, last, or_equal=True), _below(last, first, or_equal=True))
         case "ne" if (last.numbers.dependence.form == Form.ZERO).all():
             found = first.margins
         case "not" if first.margins and 1 in first.margins.values.shape[-2:]:
             found = _negated(first.margins)
+        case "sub" if _is_one(first) and last.is_comparison and last.margins and 1 in last.margins.values.shape[-2:]:
+            found = _negated(last.margins)
         case "convert_element_type" if are_truths or step.is_float:
             found = first.margins
-        case "mul" if not isinstance(last.numbers.array, Array) and np.all(last.numbers.array):
+        case "mul" if _is_one(last):
             found = first.margins
         case "mul" | "and":
             found = _both(*map(_margins, inputs))
@@ -144,19 +161,19 @@ def _with_parts(step: Step, inputs: list[_Value], result: _Value) -> _Value:
     return result._replace(side=side, parts=_Numbers(jnp.concatenate([part.array for part in parts]), dependence))
 
 
-def _below(left: _Value, right: _Value) -> Margins:
+def _below(left: _Value, right: _Value, or_equal: bool) -> Margins:
     """Of left < right. The least of several is below if any is, and the greatest if all are."""
     are_numbers = not jnp.ndim(left.numbers.array) and not jnp.ndim(right.numbers.array)
     if are_numbers and left.parts and left.numbers.dependence.varies:
         shape = (-1, 1) if left.side == _LEAST else (1, -1)
-        return _difference(left.parts, right.numbers).reshaped(*shape)
+        return _difference(left.parts, right.numbers, or_equal).reshaped(*shape)
     if are_numbers and right.parts and right.numbers.dependence.varies:
         shape = (-1, 1) if right.side == _GREATEST else (1, -1)
-        return _difference(left.numbers, right.parts).reshaped(*shape)
-    return _difference(left.numbers, right.numbers)
+        return _difference(left.numbers, right.parts, or_equal).reshaped(*shape)
+    return _difference(left.numbers, right.numbers, or_equal)
 
 
-def _difference(left: _Numbers, right: _Numbers) -> Margins:
+def _difference(left: _Numbers, right: _Numbers, or_equal: bool) -> Margins:
     """Left less right; or that of their logarithms, where those are affine, as for a price and a level."""
     forms = np.array(np.broadcast_arrays(left.dependence.form, right.dependence.form))
     in_logs = (forms == Form.EXPONENTIAL).any(0) & np.isin(forms, (Form.FIXED, Form.EXPONENTIAL)).all(0)
@@ -167,6 +184,9 @@ def _difference(left: _Numbers, right: _Numbers) -> Margins:
         # Sides of opposite signs never meet. The term is added, so that the slopes do not depend on the signs.
         apart = jnp.where(low * high < 0, jnp.where(low < 0, -np.inf, np.inf), 0)
         values = jnp.where(in_logs, logs + apart, values)
+    # A state can rest on the barrier, so the comparison itself decides there. The slopes are kept.
+    tie = -_TINY if or_equal else _TINY
+    values = jnp.where(left.array == right.array, jnp.nan_to_num(values - lax.stop_gradient(values)) + tie, values)
     highest, negated_lowest = map(np.maximum, left.dependence[1:], right.dependence[1:])
     coordinates = np.where(forms.max(0) <= Form.FIXED, GATE, np.where(highest == -negated_lowest, highest, SEVERAL))
     are_flat = bool((in_logs | (forms.max(0) <= Form.AFFINE)).all())

@@ -69,7 +69,7 @@ class Watch:
         time, hit = _hit(barrier, at, stretch._replace(after=state), nearest(first), nearest(last))
         hit = enact(action, at.parameters, hit, at.model.position(hit.x, hit.y), time, chance)
         state = state._replace(account=hit.account)
-        if action.stops or not action.effects_use("x"):
+        if action.stops or not action.effects_use("t", "x"):
             return state
         # Memory that follows the state, as a running maximum does, goes on changing after the hit.
         return occur(action, at.model, at.parameters, stretch.end, stretch.h > 0, state)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from ..._core.variates import uniform
 from ..events.actions import occur
 from ..noise import Noise
-from ..state import Setting, State
+from ..state import Forcing, Setting, State
 from ..traced_model import Term
 from .counts import log_ratio
 from .process import JUMP_DRAWS, JumpProcess, Walk
@@ -73,7 +73,8 @@ class MergedClock(JumpProcess):
         rates = [jnp.broadcast_to(rate, (term.clocks, paths)) for term, rate in zip(self._terms, rates, strict=True)]
         is_valid = [(rate >= 0) & (rate < jnp.inf) for rate in rates]
         true = [jnp.where(valid, rate, 0) for valid, rate in zip(is_valid, rates, strict=True)]
-        simulated = [self._forcing.simulated(rate, len(rate)) for rate in true]
+        forcing = Forcing(self._forcing.least * walk.crowding)
+        simulated = [forcing.simulated(rate, len(rate)) for rate in true]
         fault = jnp.where(jnp.concatenate(is_valid).all(0), 0, jnp.nan)
         return Intensities(*lax.optimization_barrier((self._as_rivals(true), self._as_rivals(simulated), fault)))
 

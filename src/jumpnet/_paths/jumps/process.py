@@ -37,6 +37,8 @@ class Walk(NamedTuple):
     offset: Array
     time: Callable[[Array], Array]
     watch: Watch
+    # How many times more densely than on average the jumps are forced, in this piece of the timeline.
+    crowding: Array | float
 
     def time_in(self, cell: Cell) -> Array:
         return self.time(cell.begin + self.offset * cell.length)

@@ -269,7 +269,17 @@ class _Realisation:
             t = interval.t + share * interval.span
             return inside(t, knots[piece], knots[piece + 1]) if len(knots) > 2 else t
 
-        return Walk(self.scheme.flow, at, interval.span, self.offset, time, self.watch)
+        return Walk(self.scheme.flow, at, interval.span, self.offset, time, self.watch, self._crowding(interval, piece))
+
+    def _crowding(self, interval: Interval, piece: Array) -> Array | float:
+        """However short a piece is, it gets half of an equal share of the forced jumps."""
+        knots = self.scheme.model.knots
+        if len(knots) == 2:
+            return 1.0
+        end = interval.t + interval.span
+        length = jnp.minimum(knots[piece + 1], end) - jnp.maximum(knots[piece], interval.t)
+        pieces = 1 + ((knots[:, None] > interval.t) & (knots[:, None] < jnp.minimum(end, knots[-1]))).sum(0)
+        return jnp.where(length > 0, jnp.maximum(interval.span / (2 * pieces * length), 1), 1)
 
     def _cells(self, walk: Walk, interval: Interval, progress: _Progress, segment: Cell) -> _Progress:
         bridge = self.bridge
