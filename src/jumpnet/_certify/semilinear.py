@@ -23,7 +23,6 @@ from .._paths.simulator import Simulator
 from .._paths.state import FORCED
 from .._paths.valuation import THINNING
 from .._sampling.importance import Values
-from .._sampling.labels import Hierarchy
 from .._sampling.multilevel import LEVELS_FOR_BIAS
 from .._sampling.pilot import Pilot, rms
 from .._sampling.region_sampler import Draw, RegionSampler, WeightedPoints
@@ -86,9 +85,6 @@ class Semilinear:
 
     def simulator(self, network: Function | None) -> Simulator:
         return self.pilot.simulator if network is None else self.pilot.simulator.given(network)
-
-    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
-        return hierarchy
 
     def _visit(self, rng: np.random.Generator, starts: Points, power: float) -> _PathPoints:
         """A point on a path from each start. Rare jumps are forced: the network must be right where they land."""

@@ -10,7 +10,6 @@ from .._core.arrays import Float, Points
 from .._core.evaluation import Function
 from .._paths.simulator import Simulator
 from .._sampling.importance import Values
-from .._sampling.labels import Hierarchy
 from .._sampling.pilot import Pilot
 from .._sampling.region_sampler import Draw, RegionSampler, WeightedPoints
 
@@ -23,9 +22,7 @@ class TrainingPoints(NamedTuple):
     path_weights: Float[np.ndarray, " n"]
 
 
-class LabelSource(Protocol):
-    """Where training gets its points and its paths."""
-
+class Target(Protocol):
     # Whether a label depends on the network of its time, so that it cannot serve a later one.
     labels_go_stale: ClassVar[bool]
     # Whether training keeps to the points that it is given, so that they can share their noise.
@@ -33,22 +30,17 @@ class LabelSource(Protocol):
     # How often a path evaluates the network, on average.
     network_calls: ClassVar[float]
 
-    def simulator(self, network: Function | None) -> Simulator:
-        """The paths that make labels for this network, or for the first u."""
-
-    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
-        """For its labels, from those that whole paths need."""
-
-    def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
-        """Where a network must learn, from points of the region that were drawn with this power."""
-
-
-class Target(LabelSource, Protocol):
     def __init__(self, pilot: Pilot, region: RegionSampler) -> None: ...
 
     @staticmethod
     def first_u(double: Simulator, rng: np.random.Generator, candidate: Function | None) -> Function | None:
         """The u that the pilot's paths see, if they need one. `solve` has no candidate at first."""
+
+    def simulator(self, network: Function | None) -> Simulator:
+        """The paths that make labels for this network, or for the first u."""
+
+    def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
+        """Where a network must learn, from points of the region that were drawn with this power."""
 
     @property
     def further_terms(self) -> Sequence[Draw]:
@@ -83,9 +75,6 @@ class Linear:
 
     def simulator(self, network: Function | None) -> Simulator:
         return self.pilot.simulator
-
-    def levels(self, hierarchy: Hierarchy) -> Hierarchy:
-        return hierarchy
 
     def training_points(self, rng: np.random.Generator, drawn: WeightedPoints, power: float) -> TrainingPoints:
         return TrainingPoints(*drawn, np.ones(len(drawn.weights)))

@@ -33,7 +33,7 @@ from .path_kernels import (
 from .schemes.scheme import Scheme
 from .schemes.scheme_choice import choose_scheme
 from .state import UNFORCED, Forcing, Probe
-from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, Continuation, summary_columns
+from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, summary_columns
 from .visits import Visits
 
 # Double precision is mostly for the pilot. A kernel stays a draft until it has been asked for this much work.
@@ -43,8 +43,6 @@ _COST_OF_SOURCE = 1.7
 # An accelerator needs far more numbers at once than a core does to be busy.
 _NUMBERS_ON_ACCELERATOR = 2**24
 _MOST_BLOCKS_AT_ONCE = 2**15
-# Blocks that run together cross all of each other's dates, which wastes most where each has only a few.
-_SHORT_BLOCKS_AT_ONCE = 16
 # Paths in each row of a visit. All of the pilot's visits have this many, so that they share one kernel.
 VISIT_PATHS = 16
 # For one call of `visit`.
@@ -93,8 +91,7 @@ class Simulator:
         self.width = _width(self.scheme)
         self._work_asked = {"run": 0.0, "visit": 0.0, "evaluate": 0.0}
         self._dates = dates_of(problem)
-        self._ends = self._dates[-1:]
-        self._most_at_once = _MOST_BLOCKS_AT_ONCE
+        self._usual_intervals = float(len(self._dates))
         self._table = sobol_table(self.scheme)
         middle = np.nan_to_num(problem.domain.box.clip(-1e300, 1e300).mean(0))[None]
         self.expect(self.intensities(middle)[:, 0] * problem.horizon, problem.horizon)
@@ -103,16 +100,6 @@ class Simulator:
         """The same paths, with this function as the u that the source sees."""
         other = copy.copy(self)
         other._u = u
-        return other
-
-    def ending_on(self, u: Function, stops: np.ndarray) -> "Simulator":
-        """For `run`: the same paths, ended after the events of the next of these dates, and then worth u."""
-        other = self.given(Continuation(u, np.float32(self.problem.horizon)))
-        other._ends = np.append(stops, self.problem.horizon)
-        # On average, a path has half of the time between two stops ahead of it.
-        other.intervals = math.ceil(self.intervals / len(other._ends) / 2)
-        other._most_at_once = _SHORT_BLOCKS_AT_ONCE if on_cpu() else _MOST_BLOCKS_AT_ONCE
-        other.jumps = [count * other.intervals for count in self._jumps_in_interval]
         return other
 
     def intensities(self, points: Points) -> Float[np.ndarray, "terms n"]:
@@ -129,9 +116,16 @@ class Simulator:
         self.jumps = [float(count) for count in jumps]
         self.span = span
         # The intervals between dates that such a path crosses.
-        self.intervals = 1 + int((self._dates[:-1] > self.problem.horizon - span).sum())
+        self.intervals = self._intervals_from(np.array([self.problem.horizon - span]))
         self.scheme = self.scheme.for_jumps(self.jumps, span)
         self._kernels = PathKernels(self.scheme, self._table, self.problem.domain, self._dates, self.dtype)
+
+    def _intervals_from(self, times: np.ndarray) -> float:
+        return float(np.mean(len(self._dates) - np.searchsorted(self._dates[:-1], times, "right")))
+
+    def expect_starts(self, times: Float[np.ndarray, " n"]) -> None:
+        """Plan for paths from these times, which have only some of the dates ahead. It changes the `cost` alone."""
+        self._usual_intervals = self._intervals_from(times)
 
     @property
     def segments(self) -> float:
@@ -150,7 +144,7 @@ class Simulator:
         contract = self.model.contract
         crossing = self.scheme.cost(level, group, self.width, self._jumps_in_interval)
         events = sum(1.0 for event in contract.dated if not event.is_sparse)
-        return self.intervals * (crossing * (_COST_OF_SOURCE if contract.source else 1) + events)
+        return self._usual_intervals * (crossing * (_COST_OF_SOURCE if contract.source else 1) + events)
 
     def compile_ahead(self) -> None:
         """Start compiling `run` for single points on a free lane, while the caller does something else."""
@@ -177,14 +171,13 @@ class Simulator:
         block_work = self.block * group * self.cost(level, group)
         parts = partition(count * replicates, paths // self.block, block_work, shape)
         draft = self._is_draft("run", max(parts.rows * parts.blocks, shape.at_once) * block_work)
-        until = self._ends[np.searchsorted(self._ends[:-1], points[:, 0, 0])]
         row_seeds = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
         order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
 
         def summarise(job: Job) -> np.ndarray:
             rows = order[job.rows]
-            starts = Starts(points[rows // replicates], row_seeds[rows], until[rows // replicates])
+            starts = Starts(points[rows // replicates], row_seeds[rows], self.problem.horizon)
             blocks = Blocks(len(rows), first // self.block + job.first, job.blocks, level, antithetic)
             return self._kernels.run(starts, blocks, self._u, wrt, shape, draft)
 
@@ -276,7 +269,7 @@ class Simulator:
         """How many blocks of this many paths run together."""
         width = self.width * group
         paths_at_once = self.scheme.paths_at_once(width) if on_cpu() else _NUMBERS_ON_ACCELERATOR / width
-        return min(power_of_two(paths_at_once / paths), self._most_at_once)
+        return min(power_of_two(paths_at_once / paths), _MOST_BLOCKS_AT_ONCE)
 
     def _call_shape(self, group: int) -> CallShape:
         return CallShape(self._blocks_at_once(self.block, group), rounds=128 if on_cpu() else 4)

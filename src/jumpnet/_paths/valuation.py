@@ -1,7 +1,6 @@
 """The Feynman-Kac value of a block of paths, for a group of points that share t, the parameters and the noise."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Float, pytree
+from .._core.arrays import Float
 from .._core.evaluation import Function
 from .._core.programs import Program
 from .._core.variates import uniform
@@ -23,9 +22,6 @@ from .traced_model import Model, over_paths
 
 # A source that calls a network costs far more than a path, so only one path in this many evaluates it.
 THINNING = 8
-
-# A time this share of the horizon later than a date is after it, in single precision too.
-_JUST_AFTER = 4e-6
 
 # The columns of `summaries`.
 MEAN = 0
@@ -48,18 +44,6 @@ def is_pathwise(scheme: Scheme, name: str) -> bool:
     arguments = (name, "u", "x") if moves_state else (name, "u")
     is_continuous = all(payoff.is_continuous(argument) for payoff in model.contract.programs for argument in arguments)
     return is_continuous and scheme.moves_smoothly_with(name)
-
-
-@pytree
-@dataclass(frozen=True)
-class Continuation:
-    """Given as u, it is the value of a path that ends on a date before the horizon, just after that date's events."""
-
-    u: Function
-    horizon: np.float32
-
-    def apply(self, points: Float[Array, "n columns"]) -> Float[Array, " n"]:
-        return self.u.apply(points.at[:, 0].add(_JUST_AFTER * self.horizon))
 
 
 class _SourceTime(NamedTuple):
@@ -139,12 +123,6 @@ def path_values(
         weight = jnp.exp(state.log_weight)
         return weight * value + (1 - weight) * jnp.where(jnp.isfinite(constant), constant, 0)
 
-    def u_along(state: State, position: Array, time: Array) -> Array:
-        numbers = [time, *((parameters | state.memory)[name] for name in model.scalars)]
-        t, *scalars = (jnp.broadcast_to(number, position.shape[1]) for number in numbers)
-        assert u is not None
-        return _u_at(u, jnp.vstack([t, position, *scalars]).T)
-
     def source(program: Program, x: Array, state: State, time: Array, weight: Array) -> Array:
         position = position_of(model, state)
         if "u" not in program.uses:
@@ -152,15 +130,14 @@ def path_values(
             return weight * weighted(value, state, lambda: program(**parameters, t=way.t, x=x[:, 0]))
         few = noise.paths // THINNING
         state, position, time, weight = jax.tree.map(lambda array: array[..., :few], (state, position, time, weight))
-        value = discounted(program, state, position, t=time, u=u_along(state, position, time))
+        columns = [jnp.full_like(time, (parameters | state.memory)[name]) for name in model.scalars]
+        assert u is not None
+        u_values = _u_at(u, jnp.vstack([time, position, *columns]).T)
+        value = discounted(program, state, position, t=time, u=u_values)
         return jnp.tile(weight * weighted(value, state, lambda: 0), THINNING)
 
     def closing(state: State) -> Array:
-        position = position_of(model, state)
-        value = discounted(contract.terminal, state, position)
-        if isinstance(u, Continuation):
-            later = state.while_alive(jnp.exp(state.log_discount) * u_along(state, position, way.t + way.span))
-            value = jnp.where(way.last < len(contract.dates) - 1, later, value)
+        value = discounted(contract.terminal, state, position_of(model, state))
         return value if state.account is None else value + state.account.cash
 
     def values(x: Array) -> Array:

@@ -70,10 +70,12 @@ def run_pilot(
     """
     problem = double.problem
     double = double.given(u)
+    double.expect_starts(points[:, 0])
     lattice = double.model.lattice
     single = None
     if lattice is None or lattice.is_exact_from(points[:, problem.domain.x_columns]):
         single = Simulator(problem, np.float32, double.budget).given(u)
+        single.expect_starts(points[:, 0])
         single.compile_ahead()
     sample = _extremes_first(points)[: max(_FEWEST_POINTS, 2**15 // problem.dimension)]
     level = coarsest_level(double, sample if remote is None else _extremes_first(np.vstack([remote, sample])), rng)
@@ -90,6 +92,7 @@ def run_pilot(
     missed = tails.missed(tilts)
     if tilts:
         tilted = Simulator(problem, np.float64, double.budget, tilts).given(u)
+        tilted.expect_starts(points[:, 0])
         tilted.expect([*double.jumps, *(0 for _ in tilts)], double.span)
         norm = rms(runs.means(tilted, fine).mean(1))
         return Pilot(tilted, double, level, norm, _DOUBLE_ROUNDING * norm, missed)

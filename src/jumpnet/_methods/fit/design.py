@@ -262,7 +262,9 @@ def _has_discontinuous_payoff(problem: Problem) -> bool:
 
 def _is_rough(problem: Problem, event: Event) -> bool:
     """Whether u has a kink or a jump in x just before it, of the event's own making."""
-    return not all(problem.event_program(event, part).is_smooth("x") for part in event.parts.values())
+    # A dividend has a kink only where it would take all of a price.
+    parts = [part for key, part in event.parts.items() if key.removeprefix("set.") not in ("x", *problem.domain.names)]
+    return not all(problem.event_program(event, part).is_smooth("x") for part in parts)
 
 
 def _first_weights(layout: Layout, projection: Float[np.ndarray, "d rank"], rng: np.random.Generator) -> Weights:

@@ -40,6 +40,8 @@ class Costs(NamedTuple):
     block: int
     group: int
     epochs: int
+    # Conditions on dates make a path jump in many directions of its noise, where Sobol points gain little.
+    has_conditions: bool
 
 
 class Pacing(Protocol):
@@ -96,6 +98,8 @@ def plan_round(steps: float, costs: Costs, most_rows: float, is_timed: bool) -> 
     # Sobol paths gain more than in proportion to their number, so even where labels are dear, some of a larger
     # budget goes to each label.
     least_paths = costs.block * power_of_two((all_paths / costs.block / 10_000) ** 0.5)
+    if costs.has_conditions:
+        least_paths = costs.block
     paths = max(2 * power_of_two(all_paths / wanted_rows), least_paths)
     rows = max(int(all_paths / paths), 4 * BATCH) // costs.group * costs.group
     calls = max(round(min(steps, _MOST_EPOCHS * rows / BATCH) / STEPS), _FEWEST_CALLS)

@@ -27,7 +27,6 @@ from .descent import STEPS
 from .fitted import Fitted
 from .optimisation import BATCH, Loss, TrainingState, take_steps
 from .rounds import Costs, KeptLabels, LabelBuffer, Pacing, PassingLabels, Round, plan_round
-from .short_labels import label_source
 from .training_data import Labeller, RowLayout, Rows
 
 # The steps of the first round: few for a relative tolerance above `_LOOSE`, and else more.
@@ -59,9 +58,8 @@ class Trainer:
         self._planner = planner
         self._task = task
         self._rng = rng
-        self._source = label_source(task)
-        self._labeller = Labeller(task, self._source, rng)
-        self._pacing: Pacing = PassingLabels() if self._source.labels_go_stale else KeptLabels()
+        self._labeller = Labeller(task, rng)
+        self._pacing: Pacing = PassingLabels() if task.target.labels_go_stale else KeptLabels()
         self._state: TrainingState | None = None
         self._round: Round | None = None
         self._buffer = LabelBuffer(np.zeros((0, 0), np.float32))
@@ -99,7 +97,7 @@ class Trainer:
         if validation and self._round:
             error = max(error, validation.error * (self._round.steps / steps) ** 0.5)
         work = steps * self._step_cost(state.network) * capacity()
-        hierarchy = self._source.levels(self._planner.hierarchy(simulator, self._rng, error, work / 8))
+        hierarchy = self._planner.hierarchy(simulator, self._rng, error, work / 8)
         gradient_weight = self._labeller.gradient_weight(self._rng, simulator, hierarchy, state.network.scaling)
         if self._round is None and hierarchy.fractions and gradient_weight < _LEAST_GRADIENT_WEIGHT:
             self._labeller.wrt = ()
@@ -139,11 +137,14 @@ class Trainer:
 
     def _new_round(self, steps: float, network: Fitted, hierarchy: Hierarchy, is_timed: bool) -> Round:
         labeller = self._labeller
-        simulator = self._source.simulator(network)
+        simulator = self._task.pilot.simulator
         path = hierarchy.cost(simulator, labeller.group) * (1.5 if labeller.wrt else 1)
         # A call of the network in the source comes with its derivative.
-        path += 2 * self._source.network_calls * network.cost
-        costs = Costs(self._step_cost(network), path, simulator.block, labeller.group, 8 if labeller.wrt else 3)
+        path += 2 * self._task.target.network_calls * network.cost
+        programs = [program for event in simulator.model.contract.dated for program in event.action.programs]
+        has_conditions = not all(program.is_continuous("x") for program in programs)
+        epochs = 8 if labeller.wrt else 3
+        costs = Costs(self._step_cost(network), path, simulator.block, labeller.group, epochs, has_conditions)
         columns = RowLayout.of(network).derivatives.start + len(labeller.columns)
         plan = plan_round(steps, costs, self._pacing.most_rows(columns), is_timed)
         self._buffer = LabelBuffer(np.zeros((self._pacing.room(plan.rows, columns), columns), np.float32))
@@ -205,7 +206,7 @@ class Trainer:
 
     def _labels(self, count: int, plan: Round, hierarchy: Hierarchy, network: Fitted, guide: Fitted | None) -> Rows:
         """For `network`, from paths whose source sees the `guide`."""
-        simulator = self._source.simulator(guide)
+        simulator = self._task.target.simulator(guide)
         rows = self._labeller.rows(self._rng, simulator, hierarchy, count, plan.paths, network)
         largest = _LARGEST_WIDE_LABEL if network.layout.is_wide else _LARGEST_LABEL
         if not np.abs(rows[:, RowLayout.of(network).value]).max() < largest:

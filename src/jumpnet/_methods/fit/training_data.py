@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._certify.targets import LabelSource, TrainingPoints
+from ..._certify.targets import TrainingPoints
 from ..._certify.task import Task
 from ..._core.arrays import Float, Int, Points
 from ..._core.budget import work_in
@@ -24,8 +24,9 @@ Rows = Float[np.ndarray, "rows columns"]
 GradientPair = Float[np.ndarray, "2 n d"]
 
 _GROUP = 4
-# Each date takes noise of its own, so there is more to gain from sharing it.
-_GROUP_WITH_DATES = 16
+# Each date takes noise of its own, so larger groups may pay. They are taken if a path then costs at most this share.
+_LARGE_GROUP = 16
+_WORTHWHILE = 0.7
 # Somewhat more points go near the horizon, where u is roughest.
 _POWER = 1.3
 # The labelled points from which a network is designed, and gradients are weighed.
@@ -53,14 +54,15 @@ class Labeller:
     `wrt` are the inputs whose pathwise derivatives are labels too (differential learning: Huge and Savine, 2020).
     """
 
-    def __init__(self, task: Task, source: LabelSource, rng: np.random.Generator) -> None:
+    def __init__(self, task: Task, rng: np.random.Generator) -> None:
         self._task = task
-        self._source = source
         self._domain = task.region.domain
         self._importance: ImportanceSampler | None = None
         self.group = 1
-        if task.pilot.simulator.scheme.shares_noise and source.keeps_points:
-            self.group = _GROUP_WITH_DATES if len(self._domain.dates) else _GROUP
+        if task.pilot.simulator.scheme.shares_noise and task.target.keeps_points:
+            cost = functools.partial(task.pilot.simulator.cost, task.pilot.level)
+            pays = len(self._domain.dates) and cost(_LARGE_GROUP) <= _WORTHWHILE * cost(_GROUP)
+            self.group = _LARGE_GROUP if pays else _GROUP
         groups = self._grouped(self._points(rng, 256).points)
         lengths = groups[..., 1:].std((0, 1))
         self.wrt = pathwise_inputs(task.pilot, groups, lengths, rng) if lengths.any() else ()
@@ -89,7 +91,7 @@ class Labeller:
             # At their true weights the optimiser would hardly notice them.
             points, factors = self._importance.moved(rng, points)
             weights *= factors**0.5
-        return self._source.training_points(rng, WeightedPoints(points, weights), _POWER)
+        return self._task.target.training_points(rng, WeightedPoints(points, weights), _POWER)
 
     def new_network(self, rng: np.random.Generator, tier: int, earlier: Fitted | None) -> Fitted:
         """Designed from pathwise gradients; failing those, from quotients or, if too dear, an earlier network."""

@@ -107,7 +107,7 @@ class HeldSteps(Stepped):
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
         cells = 2**level * self._runs_in_interval
         steps = 1 if cells <= 1 else 2 * cells
-        return (width + 2) * (steps * (1.5 / group + 1.5) + 8 * cells)
+        return (width + 2) * (steps * (1.2 / group + 0.8) + 5 * cells)
 
     def begun(self, state: State) -> State:
         return state._replace(carried=_Held(state.y, state.y, state.y, state.log_discount))
