@@ -34,7 +34,7 @@ def next_round(method: Method, validation: Validation, allowed: float, free: flo
     """None if the time that is left would do more for the certificate."""
     if method.seconds(min(validation.error / allowed, 1e9) ** _BEST_RATE) > _OUT_OF_REACH * free:
         # A tolerance that no run of this length could reach gets one long round.
-        return NextRound(None, free) if free > SHORTEST_ROUND * budget else None
+        return NextRound(None, free) if free > max(SHORTEST_ROUND * budget, method.seconds(1)) else None
     # One that is within reach needs time to be proved.
     seconds = free - _PROOF * budget
     shortfall = max(validation.forecast / allowed, 1)
