@@ -104,6 +104,10 @@ def _mean(rows: Array) -> Array:
     return functools.reduce(jnp.add, rows) / len(rows)
 
 
+def least(rows: Array) -> Array:
+    return rows.min(0) if len(rows) > FEW_ROWS else functools.reduce(jnp.minimum, rows)
+
+
 def correlated_normals(factor: Array | None, lead: Array, bulk: Array) -> Array:
     """`correlate(factor, normals(lead, bulk))`, in one pass for equal correlations, where the average is known."""
     if factor is None or factor.ndim == 2:

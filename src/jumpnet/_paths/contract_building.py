@@ -31,7 +31,7 @@ def path_dates(problem: Problem, knots: np.ndarray) -> np.ndarray:
     return np.union1d(dates, inner[is_new])
 
 
-def _groups(problem: Problem, dates: np.ndarray) -> np.ndarray:
+def bridge_groups(problem: Problem, dates: np.ndarray) -> np.ndarray:
     """They end on the dates of the rarest events that pay or stop, which matter most, and are else evenly spread."""
     edges = np.array([0, len(dates)])
     for index in problem.schedule.rarest_first:
@@ -62,7 +62,9 @@ def build_contract(problem: Problem, dates: np.ndarray, dtype: DTypeLike) -> Con
         random=tuple(action for action in actions if events[action.index].intensity is not None),
         dates=dates.astype(dtype),
         gaps=np.diff(dates, prepend=0).astype(dtype),
-        groups=_groups(problem, dates),
+        runs=np.arange(len(dates) + 1, dtype=np.int32),
+        groups=bridge_groups(problem, dates),
+        longest_run=1,
     )
 
 

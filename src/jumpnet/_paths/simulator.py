@@ -141,10 +141,11 @@ class Simulator:
 
         Plans are made from it, and never from a clock, so that a seed fixes the result.
         """
-        contract = self.model.contract
+        contract = self.scheme.model.contract
         crossing = self.scheme.cost(level, group, self.width, self._jumps_in_interval)
         events = sum(1.0 for event in contract.dated if not event.is_sparse)
-        return self._usual_intervals * (crossing * (_COST_OF_SOURCE if contract.source else 1) + events)
+        runs = self._usual_intervals * contract.runs_in_interval
+        return max(runs, 1) * (crossing * (_COST_OF_SOURCE if contract.source else 1) + events)
 
     def compile_ahead(self) -> None:
         """Start compiling `run` for single points on a free lane, while the caller does something else."""

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.arrays import Float, Int
+from .._core.arrays import Bool, Float, Int
 from .._core.programs import Program
 from .traced_model import Model, over_paths
 
@@ -54,13 +54,16 @@ class Probe(NamedTuple):
 
 
 class Leg(NamedTuple):
-    """The `number` of an interval between dates, and that of the `first` which the path crosses.
+    """What a path crosses of one run: some `intervals`, whose lengths are the first of the `spans`.
 
-    `increment` is the interval's Brownian one, as independent standard normals, which the scheme then does not draw.
+    `dates` numbers the dates that end them. The path `passes` those that it reaches, but for the run's last.
+    `increment` is the run's Brownian one, as independent standard normals, which the scheme then does not draw.
     """
 
-    number: Array
-    first: Array
+    intervals: Int[Array, ""]
+    spans: Float[Array, " longest_run"]
+    dates: Int[Array, " longest_run"]
+    passes: Bool[Array, " longest_run"]
     increment: Float[Array, "drivers paths"]
 
 

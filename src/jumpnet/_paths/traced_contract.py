@@ -51,8 +51,11 @@ class Dated:
 class Contract:
     """`dates` end with the horizon, and `gaps` are the lengths of the intervals that end on them.
 
-    A date may have no event. `groups` has the first interval of each group of `DateBridge`, and then their number.
-    The `random` actions happen at the jumps of terms of the model.
+    A date may have no event. The `random` actions happen at the jumps of terms of the model.
+
+    A scheme crosses a *run* of intervals in one go. That is one interval, unless the scheme itself sees to the events
+    on the dates within a run. `runs` has the first interval of each, and then their number. `groups` has the same for
+    the groups of `DateBridge`, which are made of whole runs.
     """
 
     terminal: Program
@@ -62,7 +65,13 @@ class Contract:
     random: tuple[Action, ...]
     dates: Float[np.ndarray, " dates"]
     gaps: Float[np.ndarray, " dates"]
+    runs: Int[np.ndarray, " runs+1"]
     groups: Int[np.ndarray, " groups+1"]
+    longest_run: int = field(metadata=STATIC)
+
+    @property
+    def runs_in_interval(self) -> float:
+        return (len(self.runs) - 1) / len(self.dates)
 
     @property
     def actions(self) -> list[Action]:

@@ -199,7 +199,11 @@ def _on_curve(points: EitherArray, knots: EitherArray, table: EitherArray) -> Ei
 def _on_surface(
     a: EitherArray, b: EitherArray, a_knots: EitherArray, b_knots: EitherArray, table: EitherArray
 ) -> EitherArray:
-    """The table's rows are joined end to end. Four entries are read, since each path may have a time of its own."""
+    """The table's rows are joined end to end."""
+    if a.size == 1 and table.size == len(table):
+        # All points share one curve, which is several times faster to read than four entries of the table.
+        rows = table.reshape(len(a_knots), len(b_knots))
+        return _on_curve(b, b_knots, _with_rank(_on_curve(a.reshape(1), a_knots.reshape(-1, 1), rows), b.ndim))
     row, down = map(_kept, _located(a, a_knots))
     column, across = map(_kept, _located(b, b_knots))
     table = _kept(table)

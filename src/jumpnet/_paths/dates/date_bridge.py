@@ -1,7 +1,7 @@
 """The Brownian increments between dates, built coarse to fine, so that the best Sobol dimensions shape the whole path.
 
 Neighbouring intervals form *groups*. The groups' increments come from halving the whole path's, and are then split
-among their intervals in order. Every split is a rotation, so the increments are independent standard normals whatever
+among their runs in order. Every split is a rotation, so the increments are independent standard normals whatever
 the shares are, and the rounding of a time cannot bias them.
 """
 
@@ -57,7 +57,8 @@ class DateBridge:
         self._increments = lax.fori_loop(0, groups - 1, halve, jnp.zeros((groups, *whole.shape)).at[0].set(whole))
         if probe is not None:
             self._increments = self._probed(probe)
-        self._fresh = noise.stream(drivers, 0, lead=False) if len(self._dates) > groups and drivers else None
+        are_split = len(contract.runs) > len(contract.groups)
+        self._fresh = noise.stream(drivers, 0, lead=False) if are_split and drivers else None
         self.start = jnp.zeros_like(whole) if self._fresh else None
 
     def _probed(self, probe: Probe) -> Array:
@@ -77,12 +78,12 @@ class DateBridge:
         start = self._elapsed(begin)
         return (self._elapsed(middle) - start) / jnp.maximum(self._elapsed(end) - start, 1e-30)
 
-    def increment(self, interval: Array, rest: Array | None) -> tuple[Array, Array | None]:
-        """An interval's increment at variance one. `rest` is what the last call gave, and at first `start`."""
-        group = (self._edges <= interval).sum() - 1
+    def increment(self, begin: Array, end: Array, rest: Array | None) -> tuple[Array, Array | None]:
+        """Over a run of intervals, at variance one. `rest` is what the last call gave, and at first `start`."""
+        group = (self._edges <= begin).sum() - 1
         whole = lax.dynamic_index_in_dim(self._increments, group, keepdims=False)
         if self._fresh is None or rest is None:
             return whole, None
-        whole = jnp.where((interval == self._edges[group]) | (interval <= self._way.first), whole, rest)
-        share = jnp.minimum(self._share(interval, interval + 1, self._edges[group + 1]), 1)
-        return split_normal(whole, share, lax.optimization_barrier(normal(self._fresh(interval).bulk)))
+        whole = jnp.where((begin == self._edges[group]) | (begin <= self._way.first), whole, rest)
+        share = jnp.minimum(self._share(begin, end, self._edges[group + 1]), 1)
+        return split_normal(whole, share, lax.optimization_barrier(normal(self._fresh(begin).bulk)))

@@ -1,10 +1,11 @@
-"""A contract is a fold over its dates: cross an interval, apply the events at its end, and go on."""
+"""A contract is a fold over its dates: cross a run of intervals, apply the events at its end, and go on."""
 
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ..events.actions import occur
@@ -12,7 +13,7 @@ from ..lockstep import largest
 from ..noise import Noise
 from ..schemes.scheme import Scheme
 from ..state import Account, Forcing, Interval, Leg, Setting, State
-from ..traced_contract import Action, Dated
+from ..traced_contract import Action, Contract, Dated
 from ..traced_model import Model
 from .date_bridge import DateBridge
 from .itinerary import Itinerary
@@ -46,20 +47,21 @@ def follow(
 
     reads_x = any("x" in program.uses for program in model.dynamics)
 
-    def step(number: Array, carry: _Carry) -> _Carry:
-        interval = _interval(model, way, number)
-        increment, rest = bridge.increment(number, carry.rest)
+    def step(run: Array, carry: _Carry) -> _Carry:
+        begin, end = lax.dynamic_slice_in_dim(contract.runs, run, 2)
+        increment, rest = bridge.increment(begin, end, carry.rest)
+        leg = _leg(contract, way, begin, end, increment)
+        interval = Interval(_start_time(contract, way, begin), leg.spans.sum(keepdims=True))
         # The jumps that are forced are for the whole path, or their weights would multiply with the dates.
         # Half are spread by length and half by number, so that a short interval has some.
         share = (interval.span[0] / jnp.maximum(way.span, 1e-30) + 1 / (way.last - way.first + 1)) / 2
-        forcing = Forcing(setting.forcing.least * share)
-        own = setting._replace(forcing=forcing, probe=None, leg=Leg(number, way.first.astype(jnp.int32), increment))
-        state, gained = cross(noise.for_interval(number, len(contract.dates)), own, interval, carry.state)
+        own = setting._replace(forcing=Forcing(setting.forcing.least * share), probe=None, leg=leg)
+        state, gained = cross(noise.for_interval(begin, len(contract.dates)), own, interval, carry.state)
         state = state.held_if_ended(carry.state, in_y=reads_x)
-        return _Carry(_settled(model, setting.parameters, way, state, number), carry.accrued + gained, rest)
+        return _Carry(_settled(model, setting.parameters, way, state, end - 1), carry.accrued + gained, rest)
 
-    end = lax.fori_loop(*_numbers(way), step, _Carry(scheme.begun(start), jnp.zeros(noise.paths), bridge.start))
-    return end.state.showing_nan()._replace(carried=None), end.accrued
+    end = lax.fori_loop(*_crossed(contract.runs, way), step, _Carry(start, jnp.zeros(noise.paths), bridge.start))
+    return end.state.showing_nan(), end.accrued
 
 
 def standing_still(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x: Array) -> State:
@@ -70,23 +72,33 @@ def standing_still(model: Model, parameters: dict[str, Array], way: Itinerary[Ar
     def step(number: Array, state: State) -> State:
         return _settled(model, parameters, way, state, number)
 
-    return lax.fori_loop(*_numbers(way), step, _opened(model, parameters, way, x))
+    intervals = np.arange(len(model.contract.dates) + 1)
+    return lax.fori_loop(*_crossed(intervals, way), step, _opened(model, parameters, way, x))
 
 
-def _numbers(way: Itinerary[Array]) -> tuple[Array, Array]:
-    """The range of intervals that any of the paths which run together cross."""
-    return -largest(-way.first.astype(jnp.int32)), largest(way.last.astype(jnp.int32)) + 1
+def _crossed(runs: np.ndarray, way: Itinerary[Array]) -> tuple[Array, Array]:
+    """The range of the runs that any of the paths which run together cross."""
+    first, last = (jnp.searchsorted(runs, interval, "right", method="scan") - 1 for interval in (way.first, way.last))
+    return -largest(-first), largest(last) + 1
 
 
-def _interval(model: Model, way: Itinerary[Array], number: Array) -> Interval:
-    """One that the path does not cross has no length."""
-    contract = model.contract
-    span = jnp.where(number == way.last, way.last_span, jnp.asarray(contract.gaps)[number])
-    span = jnp.where(number == way.first, way.first_span, span)
-    is_crossed = (number >= way.first) & (number <= way.last)
-    is_later = is_crossed & (number > way.first)
-    begin = jnp.where(is_later, jnp.asarray(contract.dates)[number - 1], way.t)
-    return Interval(begin, jnp.where(is_crossed, span, 0)[None])
+def _start_time(contract: Contract, way: Itinerary[Array], interval: Array) -> Array:
+    is_later = (interval > way.first) & (interval <= way.last)
+    return jnp.where(is_later, jnp.asarray(contract.dates)[interval - 1], way.t)
+
+
+def _is_reached(way: Itinerary[Array], date: Array) -> Array:
+    return (date >= way.first) & (date < way.last + way.arrives)
+
+
+def _leg(contract: Contract, way: Itinerary[Array], begin: Array, end: Array, increment: Array) -> Leg:
+    """Of the run from the interval `begin` up to `end`. An interval that the path does not cross has no length."""
+    dates = jnp.maximum(begin, way.first).astype(jnp.int32) + jnp.arange(contract.longest_run, dtype=jnp.int32)
+    is_crossed = (dates < end) & (dates <= way.last)
+    spans = jnp.where(dates == way.last, way.last_span, jnp.asarray(contract.gaps)[dates])
+    spans = jnp.where(dates == way.first, way.first_span, spans)
+    passes = (dates < end - 1) & _is_reached(way, dates)
+    return Leg(is_crossed.sum(dtype=jnp.int32), jnp.where(is_crossed, spans, 0), dates, passes, increment)
 
 
 def _opened(model: Model, parameters: dict[str, Array], way: Itinerary[Array], x: Array) -> State:
@@ -103,7 +115,7 @@ def _settled(model: Model, parameters: dict[str, Array], way: Itinerary[Array], 
     """After the events of one date, in the problem's order. Barriers then see what those have changed."""
     contract = model.contract
     time = jnp.asarray(contract.dates)[number]
-    is_reached = (number >= way.first) & (number < way.last + way.arrives)
+    is_reached = _is_reached(way, number)
     events: list[Dated | Action] = [*contract.dated, *contract.barriers]
     events.sort(key=lambda event: event.action.index if isinstance(event, Dated) else event.index)
     if any(event.action.memory or event.action.x for event in contract.dated):

@@ -73,6 +73,11 @@ def margins(condition: Program, forms: np.ndarray, arguments: dict[str, Array]) 
     return _margins(_lifted(condition.run(_apply, values)))
 
 
+def nearest(values: Array) -> Array:
+    """One margin for the whole condition, from a matrix of them on the first two axes."""
+    return values.max(1).min(0)
+
+
 def _lifted(value: _Value | np.ndarray) -> _Value:
     if isinstance(value, _Value):
         return value

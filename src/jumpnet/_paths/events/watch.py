@@ -16,7 +16,8 @@ from ..._core.variates import uniform
 from ..noise import Noise
 from ..state import Coefficients, State
 from .actions import enact, occur
-from .barriers import Barrier, nearest
+from .barriers import Barrier
+from .margins import nearest
 
 
 class _Countdown(NamedTuple):

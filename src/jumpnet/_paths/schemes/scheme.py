@@ -41,10 +41,6 @@ class Scheme(ABC):
         two dependent states, each of which has the right law.
         """
 
-    def begun(self, state: State) -> State:
-        """The first state of a path with dates, with room in `carried` for what lasts from one interval to the next."""
-        return state
-
     def alternatives(self, advance: Advance, state: State, t: Array, spans: list[Array]) -> list[State]:
         """The states that one realisation reaches from the same start, after each of the spans."""
         return [advance(state, Interval(t, span)) for span in spans]
@@ -101,7 +97,7 @@ class Scheme(ABC):
 
     @abstractmethod
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
-        """The work for one interval of one path of each point of a group, if each term expects this many `jumps`."""
+        """The work for one run of one path of each point of a group, if each term expects this many `jumps`."""
 
     @abstractmethod
     def moves_smoothly_with(self, name: str) -> bool:

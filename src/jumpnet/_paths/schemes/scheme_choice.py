@@ -3,17 +3,17 @@
 from ..._problem.equation import Problem
 from ..model_structure import Structure
 from ..traced_model import Model
-from .held import HeldSteps
 from .levy import Levy
+from .monitored import Monitored
 from .scheme import Scheme
 from .stepped import Stepped
 from .term_structure import TermStructure
 
 # The first that applies is taken, so the cheapest come first. The last applies to every model.
 SCHEMES: tuple[type[Scheme], ...] = (
+    Monitored,
     Levy,
     TermStructure,
-    HeldSteps,
     Stepped,
 )
 

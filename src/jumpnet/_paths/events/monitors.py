@@ -1,0 +1,138 @@
+"""Barriers that are looked at on many dates, so that a scheme can find the first hit without stopping on each."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._core.arrays import STATIC, Bool, Float, pytree
+from ..._core.programs import Program
+from ..._core.variates import least
+from ..model_structure import Structure
+from ..state import Coefficients, State
+from ..traced_contract import Dated
+from .actions import enact
+from .geometry import Geometry
+from .margins import SEVERAL
+
+
+class Arc(NamedTuple):
+    """Where paths are within a step, as Milstein's formula gives it after each time s:
+
+        start + drift s + sigma W(s) + curvature (W(s)^2 - s) / 2,    where W(s) = velocity s + sign bridge(s).
+
+    `curvature` is sigma sigma', or None if the noise is constant. A block of paths shares the bridge.
+    """
+
+    start: Float[Array, " n paths"]
+    drift: Float[Array, " n #paths"]
+    sigma: Float[Array, " n #paths"]
+    curvature: Float[Array, " n #paths"] | None
+    velocity: Float[Array, " n paths"]
+    sign: Float[Array, " n paths"]
+
+    def after(self, s: Array, bridge: Array) -> Float[Array, " n paths"]:
+        """The terms are grouped so that what does not depend on s is computed once for all looks."""
+        if self.curvature is None:
+            return self.start + (self.drift + self.sigma * self.velocity) * s + self.sigma * self.sign * bridge
+        brownian = self.velocity * s + self.sign * bridge
+        half = self.curvature / 2
+        return self.start + (self.drift - half) * s + (self.sigma + half * brownian) * brownian
+
+    def of_margins(self, margins: Array, slopes: Array, coordinates: tuple[int, ...]) -> "Arc":
+        """For margins that start at these values, and each follow one of the coordinates with these slopes."""
+        _, drift, sigma, curvature, velocity, sign = jax.tree.map(lambda part: part[np.array(coordinates)], self)
+        drift, sigma, curvature = jax.tree.map(slopes.__mul__, (drift, sigma, curvature))
+        return lax.optimization_barrier(Arc(margins, drift, sigma, curvature, velocity, sign))
+
+
+class Looks(NamedTuple):
+    """The dates of a run: their numbers, whether a step passes them, and the time and the bridge since it began.
+
+    `t` is any time in the step, since no part of a monitor reads it.
+    """
+
+    t: Array
+    dates: Array
+    is_passed: Bool[Array, " looks"]
+    elapsed: Float[Array, " looks"]
+    bridge: Float[Array, "d looks"]
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    """An event on dates, all of whose hits but the first change nothing.
+
+    Each of its margins is affine in the displacement of one coordinate. `coordinates` lists those, column by column.
+    """
+
+    event: Dated
+    margins: Program
+    slopes: Program
+    coordinates: tuple[tuple[int, ...], ...] = field(metadata=STATIC)
+
+    @classmethod
+    def of(cls, structure: Structure, event: Dated) -> Self | None:
+        action = event.action
+        if action.when is None or "t" in action.when.uses or event.per_time or action.effects_use("t", "x"):
+            return None
+        if action.x is not None or (action.pay is not None and not action.stops):
+            return None
+        geometry = Geometry(structure, action)
+        if not geometry.are_flat or SEVERAL in geometry.coordinates:
+            return None
+        # A gate has no slope, so any coordinate will do for it.
+        coordinates = tuple(map(tuple, np.maximum(geometry.coordinates, 0).T.tolist()))
+        return cls(event, geometry.program, geometry.traced(geometry.slopes), coordinates)
+
+    def first_hit(self, at: Coefficients, arc: Arc, looks: Looks) -> Float[Array, " paths"]:
+        """The time from the step's start. It is infinite if there is no hit."""
+        margins = at.read(self.margins, looks.t, arc.start)
+        slopes = at.read(self.slopes, looks.t, arc.start)
+        # With a bridge of NaN, no margin is below zero.
+        is_looked_at = looks.is_passed & jnp.asarray(self.event.is_due)[looks.dates]
+        bridge = jnp.where(is_looked_at, looks.bridge, np.nan)
+        columns = [
+            (arc.of_margins(margins[:, column], slopes[:, column], rows), lax.optimization_barrier(bridge[rows, :]))
+            for column, rows in enumerate(self.coordinates)
+        ]
+        # Written out look by look, this is one loop over the paths that keeps all else in registers.
+        first = jnp.full((len(margins), 1), np.inf)
+        for look, s in reversed(list(enumerate(looks.elapsed))):
+            is_below = [own.after(s, values[:, look, None]) < 0 for own, values in columns]
+            first = jnp.where(functools.reduce(jnp.logical_and, is_below), s, first)
+        return least(lax.optimization_barrier(first))
+
+
+def independent_monitors(structure: Structure, events: Sequence[Dated]) -> list[Monitor]:
+    """Those of the events that are monitors, and whose memory nothing else within a run reads or sets."""
+    found: list[Monitor] = []
+    for event in events:
+        actions = [event.action, *(monitor.event.action for monitor in found)]
+        changed = [name for action in actions for name in action.memory]
+        programs = [*structure.model.dynamics, *(program for action in actions for program in action.programs)]
+        is_apart = len(set(changed)) == len(changed) and not any(each.uses.intersection(changed) for each in programs)
+        if is_apart and (monitor := Monitor.of(structure, event)):
+            found.append(monitor)
+    return sorted(found, key=lambda monitor: monitor.event.action.index)
+
+
+def after_hits(
+    monitors: Sequence[Monitor], at: Coefficients, state: State, arc: Arc, looks: Looks, rate: Array
+) -> State:
+    """The state at a step's start, with the account that the monitors leave at its end."""
+    hits = [monitor.first_hit(at, arc, looks) for monitor in monitors]
+    stops = [hit for hit, monitor in zip(hits, monitors, strict=True) if monitor.event.action.stops]
+    end = functools.reduce(jnp.minimum, stops, jnp.array(np.inf))
+    for monitor, hit in zip(monitors, hits, strict=True):
+        happens = (hit <= end) & (hit < np.inf)
+        then = state._replace(log_discount=state.log_discount - rate * jnp.where(happens, hit, 0))
+        then = enact(monitor.event.action, at.parameters, then, state.x, looks.t, happens)
+        state = state._replace(account=then.account)
+    return state

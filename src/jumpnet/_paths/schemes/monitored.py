@@ -1,0 +1,183 @@
+"""Steps that span many dates, for a diffusion under barriers that are looked at daily.
+
+Stopping on every date would cost a whole step for each. Here the dates that have only `Monitor`s are joined into
+runs. Level l has 2^l steps in what a path crosses of each run, and the monitors look at the path on every date within
+a step, so none is skipped. With constant coefficients, one step for each run is exact.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._core.arrays import STATIC, Int, pytree
+from ..._core.variates import root, uniform
+from ..building import dates_of
+from ..contract_building import bridge_groups
+from ..events.monitors import Arc, Looks, Monitor, after_hits, independent_monitors
+from ..flows.exponential import ExponentialFlow
+from ..model_structure import Structure
+from ..noise import Noise
+from ..run_bridge import Node, RunBridge
+from ..state import Coefficients, Interval, Setting, State
+from ..timeline import inside
+from ..traced_model import Model
+from .scheme import Advance, SobolDraws
+from .stepped import Stepped
+
+# A contract is cut into about this many runs, so that the Sobol net and not the shared bridge shapes its paths.
+_RUNS = 24
+_LONGEST_RUN = 32
+# With shorter runs than this on average, too little is saved.
+_SHORTEST_MEAN_RUN = 2.5
+# An interval this many times as long as the usual one is a run by itself.
+_LONG_INTERVAL = 6
+
+
+@pytree
+@dataclass(frozen=True, eq=False)
+class Monitored(Stepped):
+    """Its model's contract has the runs."""
+
+    monitors: tuple[Monitor, ...]
+    has_constant_coefficients: bool = field(metadata=STATIC)
+
+    shares_noise = True
+    has_antithetic = False
+
+    @classmethod
+    def for_model(cls, structure: Structure) -> Self | None:  # type: ignore[override]
+        model = structure.model
+        contract = model.contract
+        if len(contract.dates) <= _RUNS or model.terms or contract.barriers or contract.source:
+            return None
+        general = Stepped.for_model(structure)
+        if type(general.flow) is not ExponentialFlow or model.has_matrix_diffusion or general.has_random_cuts:
+            return None
+        if not general.drivers or (structure.dynamics_use("x") and not general.flow.has_local_noise):
+            return None
+        densest_first = sorted(contract.dated, key=lambda event: -event.is_due.sum())
+        monitors = independent_monitors(structure, [event for event in densest_first if event.is_due.sum() > _RUNS])
+        runs = _runs(model, monitors)
+        if runs is None or len(contract.dates) < _SHORTEST_MEAN_RUN * (len(runs) - 1):
+            return None
+        groups = runs[bridge_groups(structure.problem, dates_of(structure.problem)[runs[1:] - 1])]
+        contract = replace(contract, runs=runs, groups=groups, longest_run=int(np.diff(runs).max()))
+        general = replace(general, model=replace(model, contract=contract))
+        return cls(
+            **vars(general),
+            monitors=tuple(monitors),
+            has_constant_coefficients=not structure.dynamics_use("x") and not structure.dynamics_use("t"),
+        )
+
+    @property
+    def is_exact(self) -> bool:
+        return self.has_constant_coefficients
+
+    @property
+    def extrapolation(self) -> float:
+        # Where a condition flips between levels, extrapolation would add far more noise than it takes away bias.
+        return 0
+
+    @property
+    def has_local_noise(self) -> bool:
+        return isinstance(self.flow, ExponentialFlow) and self.flow.has_local_noise
+
+    @property
+    def longest_step(self) -> float:
+        contract = self.model.contract
+        return float(np.diff(np.append(0, contract.dates)[contract.runs]).max())
+
+    def segments(self, jumps: list[float]) -> float:
+        return self.model.contract.runs_in_interval
+
+    def for_jumps(self, jumps: list[float], span: float) -> Self:
+        return self
+
+    def paths_at_once(self, width: int) -> float:
+        return 2**14 / width
+
+    def draws(self) -> SobolDraws:
+        return SobolDraws(1, [])
+
+    def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
+        margins = sum(math.prod(monitor.margins.shape) for monitor in self.monitors)
+        looks = margins * (2 + 0.15 * self.model.contract.longest_run)
+        step = (width + 2) * (6 if self.has_local_noise else 1) + looks
+        return 5 * (width + 2) / group + 2**level * step
+
+    def realise(self, noise: Noise, setting: Setting) -> Advance:
+        return _Realisation(self, noise, setting).advance
+
+
+def _runs(model: Model, monitors: list[Monitor]) -> Int[np.ndarray, " runs+1"] | None:
+    """As in `Contract`. None if a knot is not one of the dates."""
+    contract = model.contract
+    dates = contract.dates
+    knots = np.searchsorted(dates[:-1], model.knots[1:] - 1e-6 * dates[-1])
+    if not np.allclose(dates[knots], model.knots[1:], rtol=0, atol=1e-6 * dates[-1]):
+        return None
+    is_long = contract.gaps > _LONG_INTERVAL * np.median(contract.gaps)
+    ends_run = is_long | np.roll(is_long, -1)
+    ends_run[knots] = True
+    for event in contract.dated:
+        if all(event is not monitor.event for monitor in monitors):
+            ends_run |= event.is_due
+    longest = min(math.ceil(len(dates) / _RUNS), _LONGEST_RUN)
+    stops = np.append(0, 1 + np.flatnonzero(ends_run))
+    parts = [np.linspace(low, high, math.ceil((high - low) / longest) + 1) for low, high in itertools.pairwise(stops)]
+    return np.unique(np.concatenate(parts).round()).astype(np.int32)
+
+
+class _Realisation:
+    """The noise of one run."""
+
+    def __init__(self, scheme: Monitored, noise: Noise, setting: Setting) -> None:
+        assert setting.leg is not None
+        self.scheme = scheme
+        self.setting = setting
+        self.leg = setting.leg
+        self.bridge = RunBridge(noise, setting.leg, scheme.model.correlation(**setting.parameters))
+        # As in `Stepped`, coefficients are read at a random time in each step. A block of paths shares it.
+        self.offset = uniform(noise.take(1, lead=False).lead[0])
+
+    def advance(self, start: State, interval: Interval) -> State:
+        first = Node(jnp.int32(0), jnp.zeros(()), jnp.zeros(self.scheme.drivers))
+        if self.scheme.is_exact:
+            return self._step(start, interval.t, first, Node(self.leg.intervals, interval.span[0], first.bridge))
+        level = self.setting.level
+
+        def step(number: Array, carry: tuple[State, Node]) -> tuple[State, Node]:
+            state, begin = carry
+            end = self.bridge.node(number + 1, level)
+            return self._step(state, interval.t, begin, end).held_if_ended(state), end
+
+        state, _ = lax.fori_loop(jnp.int32(0), 1 << level, step, (start, first))
+        return state._replace(x=start.x)
+
+    def _step(self, state: State, t: Array, begin: Node, end: Node) -> State:
+        """Between two nodes of a run that began at t."""
+        scheme = self.scheme
+        bridge = self.bridge
+        at = Coefficients(scheme.model, self.setting.parameters, state.x).seeing(state)
+        h = jnp.maximum(end.elapsed - begin.elapsed, 0)
+        time = inside(t + begin.elapsed + self.offset * h, t + begin.elapsed, t + end.elapsed)
+        sigma = at.diffusion(time, state.y)
+        curvature = None
+        if scheme.has_local_noise:
+            # A difference over one step's noise stays finite where a derivative does not.
+            curvature = (at.diffusion(time, state.y + sigma * root(h)) - sigma) / jnp.maximum(root(h), 1e-15)
+        sign = jnp.broadcast_to(bridge.sign, bridge.velocity.shape)
+        arc = Arc(state.y, at.drift(time, state.y), sigma, curvature, bridge.velocity, sign)
+        rate = at.discount(time, state.y)
+        places = jnp.arange(len(self.leg.dates))
+        is_passed = self.leg.passes & (places >= begin.intervals) & (places < end.intervals)
+        since_start = bridge.values - begin.bridge[:, None]
+        looks = Looks(time, self.leg.dates, is_passed, bridge.elapsed - begin.elapsed, since_start)
+        state = after_hits(scheme.monitors, at, state, arc, lax.optimization_barrier(looks), rate)
+        y = arc.after(h, (end.bridge - begin.bridge)[:, None])
+        return state._replace(y=y, log_discount=state.log_discount - rate * h)
