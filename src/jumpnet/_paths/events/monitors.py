@@ -20,6 +20,9 @@ from .actions import enact
 from .geometry import Geometry
 from .margins import SEVERAL
 
+# So many looks make one pass over the paths. More would take longer to compile, and run no faster.
+_LOOKS_AT_ONCE = 8
+
 
 class Arc(NamedTuple):
     """Where paths are within a step, as Milstein's formula gives it after each time s:
@@ -98,16 +101,17 @@ class Monitor:
         # With a bridge of NaN, no margin is below zero.
         is_looked_at = looks.is_passed & jnp.asarray(self.event.is_due)[looks.dates]
         bridge = jnp.where(is_looked_at, looks.bridge, np.nan)
-        columns = [
-            (arc.of_margins(margins[:, column], slopes[:, column], rows), lax.optimization_barrier(bridge[rows, :]))
-            for column, rows in enumerate(self.coordinates)
-        ]
-        # Written out look by look, this is one loop over the paths that keeps all else in registers.
-        first = jnp.full((len(margins), 1), np.inf)
-        for look, s in reversed(list(enumerate(looks.elapsed))):
-            is_below = [own.after(s, values[:, look, None]) < 0 for own, values in columns]
-            first = jnp.where(functools.reduce(jnp.logical_and, is_below), s, first)
-        return least(lax.optimization_barrier(first))
+        columns = list(enumerate(self.coordinates))
+        arcs = [arc.of_margins(margins[:, column], slopes[:, column], rows) for column, rows in columns]
+
+        def look(first: Array, now: tuple[Array, list[Array]]) -> tuple[Array, None]:
+            s, bridges = now
+            is_below = [own.after(s, value[:, None]) < 0 for own, value in zip(arcs, bridges, strict=True)]
+            return jnp.where(functools.reduce(jnp.logical_and, is_below), s, first), None
+
+        never = jnp.full(arcs[0].start.shape, np.inf)
+        each = looks.elapsed, [bridge[rows, :].T for _, rows in columns]
+        return least(lax.scan(look, never, each, reverse=True, unroll=_LOOKS_AT_ONCE)[0])
 
 
 def independent_monitors(structure: Structure, events: Sequence[Dated]) -> list[Monitor]:

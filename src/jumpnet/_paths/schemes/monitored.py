@@ -99,7 +99,7 @@ class Monitored(Stepped):
         return self
 
     def paths_at_once(self, width: int) -> float:
-        return 2**14 / width
+        return 2**13 / width
 
     def draws(self) -> SobolDraws:
         return SobolDraws(1, [])
