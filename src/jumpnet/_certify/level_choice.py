@@ -1,5 +1,7 @@
 """Choosing the levels of one term's labels. It uses randomness of its own, so a later bound owes nothing to it."""
 
+import math
+
 import numpy as np
 
 from .._paths.bridge import MAX_LEVEL
@@ -8,14 +10,15 @@ from .._sampling.labels import Hierarchy
 from .._sampling.multilevel import LEVELS_FOR_BIAS, correction, correction_cost
 from .._sampling.pilot import Pilot
 from .._sampling.region_sampler import Draw
-from .confidence import LABEL_REPLICATES
+from .confidence import LABEL_REPLICATES, SquaredError
 from .failure_budget import ALPHA
 from .step_bias import BIAS_POINTS, Resolution, StepBias, measure_step_bias, sample_levels
 
 _TRIAL_POINTS = 256
 _VARIANCE_POINTS = 128
-# A measurement runs four levels and their twins, which cost about this many paths of the finest.
-_PATHS_MEASURED = 3.6
+# A measurement runs four levels, which cost about this many paths of the finest, and then any twins of three.
+_PATHS_MEASURED = 1.9
+_TWINS_MEASURED = 1.7
 # Four times as many points narrow the noise's part of the bound by about the fourth root of 4.
 _NARROWING = 1.25
 # A bound is seldom less than this multiple of the bias that is beyond doubt.
@@ -26,11 +29,12 @@ _LEAST_FRACTION = 1 / 256
 
 
 class LevelChoice:
-    """`hierarchy` and `resolution` are the choice so far."""
+    """`hierarchy` and `resolution` are the choice so far. `base_bias` is about how much its corrections add in all."""
 
     def __init__(self, pilot: Pilot) -> None:
         self._pilot = pilot
         self.hierarchy = Hierarchy()
+        self.base_bias = 0.0
         self.resolution = Resolution(pilot.level + LEVELS_FOR_BIAS, pilot.simulator.block)
         self._trial: StepBias | None = None
 
@@ -38,7 +42,9 @@ class LevelChoice:
     def work(self) -> float:
         """The modelled cost of a bound on the bias."""
         top, paths = self.resolution
-        return BIAS_POINTS * LABEL_REPLICATES * paths * _PATHS_MEASURED * self._pilot.simulator.cost(top)
+        simulator = self._pilot.simulator
+        each = _PATHS_MEASURED + (_TWINS_MEASURED if simulator.scheme.has_antithetic else 0)
+        return BIAS_POINTS * LABEL_REPLICATES * paths * each * simulator.cost(top)
 
     def aim(self, simulator: Simulator, draw: Draw, rng: np.random.Generator, bias: float, work: float) -> float:
         """Refine until the bound should be within `bias`, or would cost more than `work`. Returns that forecast."""
@@ -60,10 +66,10 @@ class LevelChoice:
                 self.resolution = Resolution(top, 4 * paths if is_far else 2 * paths)
             self._trial = None
         if self.hierarchy.top != self.resolution.top:
-            self.hierarchy = self._best_hierarchy(simulator, draw, rng)
+            self._choose_hierarchy(simulator, draw, rng)
         return forecast
 
-    def _best_hierarchy(self, simulator: Simulator, draw: Draw, rng: np.random.Generator) -> Hierarchy:
+    def _choose_hierarchy(self, simulator: Simulator, draw: Draw, rng: np.random.Generator) -> None:
         """Each level gets paths in proportion to sqrt(variance / cost), which is optimal (Giles, 2008).
 
         The total cost then goes as the square of the sum of sqrt(variance * cost), and the base makes that least.
@@ -81,4 +87,5 @@ class LevelChoice:
         finer = np.sqrt(finer_variances * finer_costs)
         base = int(np.argmin([np.sqrt(variances[j] * costs[j]) + finer[j:].sum() for j in range(len(finer))]))
         fractions = np.sqrt(finer_variances / finer_costs / (variances[base] / costs[base]))[base:]
-        return Hierarchy(levels[base], tuple(np.clip(fractions, _LEAST_FRACTION, 1)))
+        self.hierarchy = Hierarchy(levels[base], tuple(np.clip(fractions, _LEAST_FRACTION, 1)))
+        self.base_bias = math.sqrt(SquaredError(0, corrections[base:].sum(0), weights).estimate)

@@ -47,6 +47,8 @@ _VALIDATION_NUMBERS = 2**21
 _CERTIFICATE_NUMBERS = 2**23
 # Two figures within this factor count as close.
 _CLOSE = 1.2
+# A bias of this share of a network's error adds less than a tenth to it, as the two add in squares.
+_HARMLESS_BIAS = 0.4
 
 
 class Validation(NamedTuple):
@@ -119,10 +121,13 @@ class Planner:
         self._speeds: list[float] = []
 
     def hierarchy(self, simulator: Simulator, rng: np.random.Generator, error: float, work: float) -> Hierarchy:
-        """For labels whose step bias is small beside this error, if finding them fits in `work`."""
+        """For labels whose step bias is small beside a network's expected error, if finding them fits in `work`."""
         term = self._terms[0]
-        term.levels.aim(simulator, term.draw, rng, error / 4, work)
-        return term.levels.hierarchy
+        allowed = self.task.tolerance.allows(self._pilot.norm)
+        term.levels.aim(simulator, term.draw, rng, max(error, allowed) / 4, work)
+        hierarchy = term.levels.hierarchy
+        # Corrections add noise and work, which a network pays for even where they change little.
+        return Hierarchy(hierarchy.base) if term.levels.base_bias <= _HARMLESS_BIAS * error else hierarchy
 
     def _point_work(self, term: _Term) -> float:
         simulator = self._pilot.simulator

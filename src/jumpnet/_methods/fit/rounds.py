@@ -16,6 +16,8 @@ _STORE = 2**25
 # Labels get this share of what all cores can do during the steps, since their noise is what limits the error.
 _LABELS_SHARE = 0.75
 _MOST_EPOCHS = 40
+# Labels of contracts with conditions are so noisy that more passes would only learn their noise.
+_MOST_EPOCHS_WITH_CONDITIONS = 14
 _FEWEST_CALLS = 8
 
 
@@ -102,7 +104,8 @@ def plan_round(steps: float, costs: Costs, most_rows: float, is_timed: bool) -> 
         least_paths = costs.block
     paths = max(2 * power_of_two(all_paths / wanted_rows), least_paths)
     rows = max(int(all_paths / paths), 4 * BATCH) // costs.group * costs.group
-    calls = max(round(min(steps, _MOST_EPOCHS * rows / BATCH) / STEPS), _FEWEST_CALLS)
+    most_epochs = _MOST_EPOCHS_WITH_CONDITIONS if costs.has_conditions else _MOST_EPOCHS
+    calls = max(round(min(steps, most_epochs * rows / BATCH) / STEPS), _FEWEST_CALLS)
     return Round(steps, calls, rows, paths, is_timed)
 
 

@@ -35,6 +35,8 @@ _FIRST_STEPS_IF_LOOSE = 640.0
 _FIRST_STEPS = 1600.0
 # The rounds at which the network moves to the next of `design.TIERS`, in steps.
 _TIER_STEPS = (14_000, 200_000)
+# A larger network learns more of the labels' noise. Where that is large, a step counts only with this many labels.
+_NOISY_ROWS_FOR_STEP = 64
 # A tolerance this tight needs the second tier in the end, and starting there saves a compilation.
 _TIGHT = 2e-4
 # Gradient labels of time-stepped paths are dear, and are given up if they deserve less weight than this.
@@ -95,11 +97,11 @@ class Trainer:
         simulator = self._task.target.simulator(earlier)
         error = self._task.tolerance.allows(self._task.pilot.norm)
         if validation and self._round:
-            error = max(error, validation.error * (self._round.steps / steps) ** 0.5)
+            error = validation.error * (self._round.steps / steps) ** 0.5
         work = steps * self._step_cost(state.network) * capacity()
         hierarchy = self._planner.hierarchy(simulator, self._rng, error, work / 8)
         gradient_weight = self._labeller.gradient_weight(self._rng, simulator, hierarchy, state.network.scaling)
-        if self._round is None and hierarchy.fractions and gradient_weight < _LEAST_GRADIENT_WEIGHT:
+        if self._round is None and self._task.pilot.has_levels and gradient_weight < _LEAST_GRADIENT_WEIGHT:
             self._labeller.wrt = ()
         self._labeller.favour_tails(self._rng, state.network)
         is_timed = growth is None and validation is not None
@@ -117,6 +119,11 @@ class Trainer:
         norm = self._task.pilot.norm
         return self._task.tolerance.allows(norm) / (norm or 1)
 
+    @property
+    def _has_conditions(self) -> bool:
+        dated = self._task.pilot.simulator.model.contract.dated
+        return not all(program.is_continuous("x") for event in dated for program in event.action.programs)
+
     def _steps(self, growth: float | None, clock: Clock) -> float:
         if self._round is None:
             return _FIRST_STEPS_IF_LOOSE if self._relative_tolerance > _LOOSE else _FIRST_STEPS
@@ -126,6 +133,8 @@ class Trainer:
 
     def _starting_state(self, steps: float) -> TrainingState:
         """The last round's network goes on, unless a round of this size deserves a larger one."""
+        if self._round and self._has_conditions:
+            steps *= min(self._round.rows / self._round.steps / _NOISY_ROWS_FOR_STEP, 1)
         tier = max(int(np.searchsorted(_TIER_STEPS, steps)), 1 if self._relative_tolerance < _TIGHT else 0)
         if self._state and tier <= self._state.tier:
             return replace(self._state, round_step=0, progress=0)
@@ -141,10 +150,8 @@ class Trainer:
         path = hierarchy.cost(simulator, labeller.group) * (1.5 if labeller.wrt else 1)
         # A call of the network in the source comes with its derivative.
         path += 2 * self._task.target.network_calls * network.cost
-        programs = [program for event in simulator.model.contract.dated for program in event.action.programs]
-        has_conditions = not all(program.is_continuous("x") for program in programs)
         epochs = 8 if labeller.wrt else 3
-        costs = Costs(self._step_cost(network), path, simulator.block, labeller.group, epochs, has_conditions)
+        costs = Costs(self._step_cost(network), path, simulator.block, labeller.group, epochs, self._has_conditions)
         columns = RowLayout.of(network).derivatives.start + len(labeller.columns)
         plan = plan_round(steps, costs, self._pacing.most_rows(columns), is_timed)
         self._buffer = LabelBuffer(np.zeros((self._pacing.room(plan.rows, columns), columns), np.float32))
