@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..events.actions import occur
-from ..lockstep import largest
+from ..lockstep import for_each_block, largest
 from ..noise import Noise
 from ..schemes.scheme import Scheme
 from ..state import Account, Forcing, Interval, Leg, Setting, State
@@ -60,7 +60,8 @@ def follow(
         state = state.held_if_ended(carry.state, in_y=reads_x)
         return _Carry(_settled(model, setting.parameters, way, state, end - 1), carry.accrued + gained, rest)
 
-    end = lax.fori_loop(*_crossed(contract.runs, way), step, _Carry(start, jnp.zeros(noise.paths), bridge.start))
+    first = for_each_block(_Carry(start, jnp.zeros(noise.paths), bridge.start))
+    end = lax.fori_loop(*_crossed(contract.runs, way), step, first)
     return end.state.showing_nan(), end.accrued
 
 

@@ -20,6 +20,7 @@ from ..building import dates_of
 from ..contract_building import bridge_groups
 from ..events.monitors import Arc, Looks, Monitor, after_hits, independent_monitors
 from ..flows.exponential import ExponentialFlow
+from ..lockstep import for_each_block
 from ..model_structure import Structure
 from ..noise import Noise
 from ..run_bridge import Node, RunBridge
@@ -156,7 +157,7 @@ class _Realisation:
             end = self.bridge.node(number + 1, level)
             return self._step(state, interval.t, begin, end).held_if_ended(state), end
 
-        state, _ = lax.fori_loop(jnp.int32(0), 1 << level, step, (start, first))
+        state, _ = lax.fori_loop(jnp.int32(0), 1 << level, step, (start, for_each_block(first)))
         return state._replace(x=start.x)
 
     def _step(self, state: State, t: Array, begin: Node, end: Node) -> State:
