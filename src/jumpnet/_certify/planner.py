@@ -47,8 +47,6 @@ _VALIDATION_NUMBERS = 2**21
 _CERTIFICATE_NUMBERS = 2**23
 # Two figures within this factor count as close.
 _CLOSE = 1.2
-# A bias of this share of a network's error adds less than a tenth to it, as the two add in squares.
-_HARMLESS_BIAS = 0.4
 
 
 class Validation(NamedTuple):
@@ -120,14 +118,18 @@ class Planner:
         self._network_cost = 0.0
         self._speeds: list[float] = []
 
-    def hierarchy(self, simulator: Simulator, rng: np.random.Generator, error: float, work: float) -> Hierarchy:
-        """For labels whose step bias is small beside a network's expected error, if finding them fits in `work`."""
+    def hierarchy(
+        self, simulator: Simulator, rng: np.random.Generator, error: float, harmless: float, work: float
+    ) -> Hierarchy:
+        """For labels whose step bias is small beside a network's expected error, if finding them fits in `work`.
+
+        Corrections add noise and work, so they are left out if together they change no more than is `harmless`.
+        """
         term = self._terms[0]
         allowed = self.task.tolerance.allows(self._pilot.norm)
         term.levels.aim(simulator, term.draw, rng, max(error, allowed) / 4, work)
         hierarchy = term.levels.hierarchy
-        # Corrections add noise and work, which a network pays for even where they change little.
-        return Hierarchy(hierarchy.base) if term.levels.base_bias <= _HARMLESS_BIAS * error else hierarchy
+        return Hierarchy(hierarchy.base) if term.levels.base_bias <= harmless else hierarchy
 
     def _point_work(self, term: _Term) -> float:
         simulator = self._pilot.simulator

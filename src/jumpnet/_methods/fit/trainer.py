@@ -41,6 +41,10 @@ _NOISY_ROWS_FOR_STEP = 64
 _TIGHT = 2e-4
 # Gradient labels of time-stepped paths are dear, and are given up if they deserve less weight than this.
 _LEAST_GRADIENT_WEIGHT = 0.05
+# A bias of this share of a network's error adds less than a tenth to it, as the two add in squares.
+_HARMLESS_BIAS = 0.4
+# Where conditions flip between levels, the corrections would add half to the error, and this share adds less.
+_HARMLESS_BIAS_BESIDE_NOISE = 0.9
 # Until this progress, a new network has not learnt what the earlier one knew, and is no guide for the source.
 _CAUGHT_UP = 0.15
 # Standardised labels beyond these have diverged.
@@ -99,7 +103,8 @@ class Trainer:
         if validation and self._round:
             error = validation.error * (self._round.steps / steps) ** 0.5
         work = steps * self._step_cost(state.network) * capacity()
-        hierarchy = self._planner.hierarchy(simulator, self._rng, error, work / 8)
+        harmless = error * (_HARMLESS_BIAS_BESIDE_NOISE if self._has_conditions else _HARMLESS_BIAS)
+        hierarchy = self._planner.hierarchy(simulator, self._rng, error, harmless, work / 8)
         gradient_weight = self._labeller.gradient_weight(self._rng, simulator, hierarchy, state.network.scaling)
         if self._round is None and self._task.pilot.has_levels and gradient_weight < _LEAST_GRADIENT_WEIGHT:
             self._labeller.wrt = ()

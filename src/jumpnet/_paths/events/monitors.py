@@ -13,6 +13,7 @@ from jax import Array, lax
 from ..._core.arrays import STATIC, Bool, Float, pytree
 from ..._core.programs import Program
 from ..._core.variates import least
+from ..lockstep import for_each_block, largest
 from ..model_structure import Structure
 from ..state import Coefficients, State
 from ..traced_contract import Dated
@@ -21,7 +22,7 @@ from .geometry import Geometry
 from .margins import SEVERAL
 
 # So many looks make one pass over the paths. More would take longer to compile, and run no faster.
-_LOOKS_AT_ONCE = 8
+LOOKS_AT_ONCE = 8
 
 
 class Arc(NamedTuple):
@@ -49,18 +50,21 @@ class Arc(NamedTuple):
 
     def of_margins(self, margins: Array, slopes: Array, coordinates: tuple[int, ...]) -> "Arc":
         """For margins that start at these values, and each follow one of the coordinates with these slopes."""
-        _, drift, sigma, curvature, velocity, sign = jax.tree.map(lambda part: part[np.array(coordinates)], self)
-        drift, sigma, curvature = jax.tree.map(slopes.__mul__, (drift, sigma, curvature))
-        return lax.optimization_barrier(Arc(margins, drift, sigma, curvature, velocity, sign))
+        are_in_order = coordinates == tuple(range(len(self.start)))
+        own = self if are_in_order else jax.tree.map(lambda part: part[np.array(coordinates)], self)
+        drift, sigma, curvature = jax.tree.map(slopes.__mul__, (own.drift, own.sigma, own.curvature))
+        return lax.optimization_barrier(own._replace(start=margins, drift=drift, sigma=sigma, curvature=curvature))
 
 
 class Looks(NamedTuple):
-    """The dates of a run: their numbers, whether a step passes them, and the time and the bridge since it began.
+    """The dates of a run, with the time and the bridge since a step began. It has those from `begin` up to `end`.
 
     `t` is any time in the step, since no part of a monitor reads it.
     """
 
     t: Array
+    begin: Array
+    end: Array
     dates: Array
     is_passed: Bool[Array, " looks"]
     elapsed: Float[Array, " looks"]
@@ -98,9 +102,7 @@ class Monitor:
         """The time from the step's start. It is infinite if there is no hit."""
         margins = at.read(self.margins, looks.t, arc.start)
         slopes = at.read(self.slopes, looks.t, arc.start)
-        # With a bridge of NaN, no margin is below zero.
         is_looked_at = looks.is_passed & jnp.asarray(self.event.is_due)[looks.dates]
-        bridge = jnp.where(is_looked_at, looks.bridge, np.nan)
         columns = list(enumerate(self.coordinates))
         arcs = [arc.of_margins(margins[:, column], slopes[:, column], rows) for column, rows in columns]
 
@@ -109,9 +111,16 @@ class Monitor:
             is_below = [own.after(s, value[:, None]) < 0 for own, value in zip(arcs, bridges, strict=True)]
             return jnp.where(functools.reduce(jnp.logical_and, is_below), s, first), None
 
-        never = jnp.full(arcs[0].start.shape, np.inf)
-        each = looks.elapsed, [bridge[rows, :].T for _, rows in columns]
-        return least(lax.scan(look, never, each, reverse=True, unroll=_LOOKS_AT_ONCE)[0])
+        def look_back(number: Array, first: Array) -> Array:
+            places = looks.end - 1 - number * LOOKS_AT_ONCE - jnp.arange(LOOKS_AT_ONCE)
+            # With a bridge of NaN, no margin is below zero.
+            bridge = jnp.where((places >= looks.begin) & is_looked_at[places], looks.bridge[:, places], np.nan)
+            each = looks.elapsed[places], [bridge[rows, :].T for _, rows in columns]
+            return lax.scan(look, first, lax.optimization_barrier(each), unroll=True)[0]
+
+        passes = largest(-((looks.begin - looks.end) // LOOKS_AT_ONCE))
+        never = for_each_block(jnp.full(arcs[0].start.shape, np.inf))
+        return least(lax.fori_loop(jnp.int32(0), passes, look_back, never))
 
 
 def independent_monitors(structure: Structure, events: Sequence[Dated]) -> list[Monitor]:

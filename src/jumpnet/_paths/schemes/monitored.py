@@ -15,10 +15,11 @@ import numpy as np
 from jax import Array, lax
 
 from ..._core.arrays import STATIC, Int, pytree
+from ..._core.programs import Program
 from ..._core.variates import root, uniform
 from ..building import dates_of
 from ..contract_building import bridge_groups
-from ..events.monitors import Arc, Looks, Monitor, after_hits, independent_monitors
+from ..events.monitors import LOOKS_AT_ONCE, Arc, Looks, Monitor, after_hits, independent_monitors
 from ..flows.exponential import ExponentialFlow
 from ..lockstep import for_each_block
 from ..model_structure import Structure
@@ -42,8 +43,9 @@ _LONG_INTERVAL = 6
 @pytree
 @dataclass(frozen=True, eq=False)
 class Monitored(Stepped):
-    """Its model's contract has the runs."""
+    """Its model's contract has the runs. `growth` is the drift of x itself; the model's would read sigma again."""
 
+    growth: Program
     monitors: tuple[Monitor, ...]
     has_constant_coefficients: bool = field(metadata=STATIC)
 
@@ -52,6 +54,7 @@ class Monitored(Stepped):
 
     @classmethod
     def for_model(cls, structure: Structure) -> Self | None:  # type: ignore[override]
+        problem = structure.problem
         model = structure.model
         contract = model.contract
         if len(contract.dates) <= _RUNS or model.terms or contract.barriers or contract.source:
@@ -66,11 +69,13 @@ class Monitored(Stepped):
         runs = _runs(model, monitors)
         if runs is None or len(contract.dates) < _SHORTEST_MEAN_RUN * (len(runs) - 1):
             return None
-        groups = runs[bridge_groups(structure.problem, dates_of(structure.problem)[runs[1:] - 1])]
+        groups = runs[bridge_groups(problem, dates_of(problem)[runs[1:] - 1])]
         contract = replace(contract, runs=runs, groups=groups, longest_run=int(np.diff(runs).max()))
         general = replace(general, model=replace(model, contract=contract))
+        drift = problem.function(problem.drift, *"tx")
         return cls(
             **vars(general),
+            growth=problem.program(lambda **values: drift(**values) + np.zeros(model.dimension), model.knots.dtype),
             monitors=tuple(monitors),
             has_constant_coefficients=not structure.dynamics_use("x") and not structure.dynamics_use("t"),
         )
@@ -107,8 +112,8 @@ class Monitored(Stepped):
 
     def cost(self, level: int, group: int, width: int, jumps: list[float]) -> float:
         margins = sum(math.prod(monitor.margins.shape) for monitor in self.monitors)
-        looks = margins * (2 + 0.15 * self.model.contract.longest_run)
-        step = (width + 2) * (6 if self.has_local_noise else 1) + looks
+        looks = max(self.model.contract.longest_run / 2**level, LOOKS_AT_ONCE)
+        step = (width + 2) * (5 if self.has_local_noise else 1) + margins * (2 + 0.15 * looks)
         return 5 * (width + 2) / group + 2**level * step
 
     def realise(self, noise: Noise, setting: Setting) -> Advance:
@@ -173,12 +178,18 @@ class _Realisation:
             # A difference over one step's noise stays finite where a derivative does not.
             curvature = (at.diffusion(time, state.y + sigma * root(h)) - sigma) / jnp.maximum(root(h), 1e-15)
         sign = jnp.broadcast_to(bridge.sign, bridge.velocity.shape)
-        arc = Arc(state.y, at.drift(time, state.y), sigma, curvature, bridge.velocity, sign)
+        drift = at.read(scheme.growth, time, state.y) - scheme.model.geometric[:, None] * sigma**2 / 2
+        arc = Arc(state.y, drift, sigma, curvature, bridge.velocity, sign)
         rate = at.discount(time, state.y)
-        places = jnp.arange(len(self.leg.dates))
-        is_passed = self.leg.passes & (places >= begin.intervals) & (places < end.intervals)
-        since_start = bridge.values - begin.bridge[:, None]
-        looks = Looks(time, self.leg.dates, is_passed, bridge.elapsed - begin.elapsed, since_start)
-        state = after_hits(scheme.monitors, at, state, arc, lax.optimization_barrier(looks), rate)
+        looks = Looks(
+            time,
+            begin.intervals,
+            end.intervals,
+            self.leg.dates,
+            self.leg.passes,
+            elapsed=bridge.elapsed - begin.elapsed,
+            bridge=bridge.values - begin.bridge[:, None],
+        )
+        state = after_hits(scheme.monitors, at, state, arc, looks, rate)
         y = arc.after(h, (end.bridge - begin.bridge)[:, None])
         return state._replace(y=y, log_discount=state.log_discount - rate * h)
