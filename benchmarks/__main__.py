@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-NAMES = ["speed", "coverage", "truth", "points", "evaluation", "width", "scaling", "published", "paper"]
+NAMES = ["speed", "coverage", "truth", "points", "contracts", "evaluation", "width", "scaling", "published", "paper"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,7 @@
 """The joint law over two dates on each scheme, and what events mean."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from jumpnet._paths.jumps.clocks import MarkovClock
 from jumpnet._paths.jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks, HazardClock
 from jumpnet._paths.jumps.process import JumpProcess
 from jumpnet._paths.schemes.levy import Levy
+from jumpnet._paths.schemes.monitored import Monitored
 from jumpnet._paths.schemes.scheme_choice import choose_scheme
 from jumpnet._paths.schemes.stepped import Stepped
 from jumpnet._paths.schemes.term_structure import TermStructure
@@ -31,6 +34,10 @@ def agrees(result, exact):
 
 
 # Each of these gives (A, B) with E[exp(z . X_t) | X_s = x] = exp(A + B . x).
+
+
+def brownian(s, t, z):
+    return (t - s) * (z**2 / 2).sum(), z
 
 
 def merton(s, t, z):
@@ -89,6 +96,7 @@ def model(transition, dimension, terms, *choice, slow=False):
 
 
 MERTON = {"jumps": [jn.Jump(2, jn.Normal(0.3, 0.5), compensated=False)]}
+RISING = {"diffusion": lambda t, x: 2 * t}
 SHOT_NOISE = {"drift": lambda t, x: -x, "jumps": [jn.Jump(2, jn.Exponential(2), compensated=False)]}
 INTEGRATED = {"drift": lambda t, x: jnp.array([0, x[0]]), "diffusion": [1, 0]}
 SQUARE_ROOT = {"drift": lambda t, x: 1 - x, "diffusion": lambda t, x: jnp.sqrt(x), "floor": {"x1": 0}}
@@ -97,7 +105,7 @@ ARRIVALS = counting(1, "shared", 1.0 - BUT_THE_FIRST)
 MIXED = counts(counting(lambda t, x: jnp.where(BUT_THE_FIRST, 2 * t, 1) * x), ARRIVALS)
 MODELS = [
     model(merton, 1, MERTON, Levy),
-    model(rising_noise, 1, {"diffusion": lambda t, x: 2 * t}, TermStructure),
+    model(rising_noise, 1, RISING, TermStructure),
     model(reverting, 1, {"drift": lambda t, x: -x}, Stepped, ExponentialFlow, JumpProcess),
     model(births, 1, counts(counting(lambda t, x: x)), Stepped, ExponentialFlow, MarkovClock),
     model(shot_noise, 1, SHOT_NOISE, Stepped, ExponentialFlow, JumpProcess, slow=True),
@@ -147,6 +155,17 @@ def test_the_joint_law_over_two_dates(transition, dimension, terms, choice):
 @pytest.mark.parametrize(("transition", "terms"), [(merton, MERTON), (shot_noise, SHOT_NOISE)])
 def test_idle_dates_and_a_late_start_keep_the_joint_law(transition, terms):
     has_the_joint_law(two_dates(1, terms, np.arange(1, 100) / 100), transition, t=0.137)
+
+
+@pytest.mark.parametrize(
+    ("transition", "terms"), [(brownian, {}), pytest.param(rising_noise, RISING, marks=pytest.mark.slow)]
+)
+def test_the_joint_law_where_steps_span_many_dates(transition, terms):
+    problem = two_dates(1, terms)
+    out_of_reach = jn.Event(np.arange(1, 100) / 100, when=lambda t, x: x[0] > 100, stop=True)
+    problem = replace(problem, events=[*problem.events, out_of_reach])
+    assert type(choose_scheme(problem, build(problem, np.float64))) is Monitored
+    has_the_joint_law(problem, transition, t=0.137)
 
 
 def still(terminal, *events, **terms):

@@ -13,10 +13,16 @@ import jumpnet as jn
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"([^\n]*(?:\n[^\n]+)*)\n\n```(\w+)\n(.*?)```", re.DOTALL)
+SLOW_PAGES = {"autocallable.md"}
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
+        for page in PAGES
+        if "```python" in page.read_text()
+    ],
 )
 def test_examples(page, command, tmp_path):
     names = {}
@@ -27,7 +33,11 @@ def test_examples(page, command, tmp_path):
             exec(code, names)
         for line in code.splitlines():
             if language == "sh" and line.startswith("jumpnet "):
-                assert command(*shlex.split(line)[1:]).status == 0, line
+                words, _, target = line.partition(" > ")
+                run = command(*shlex.split(words)[1:])
+                assert run.status == 0, line
+                if target:
+                    (tmp_path / target).write_text(run.out)
     assert names
 
 

@@ -40,15 +40,35 @@ def test_a_random_model(number):
 
 
 # Models that are quick to compile and to run. The slow ones add the other families, and other forms of these.
-QUICK_CONTRACTS = [33, 12, 35, 3, 70, 30, 9]
-SLOW_CONTRACTS = [0, 1, 57, 46, 15, 37, 26, 38, 5, 17, 6, 7, 19, 76, 186]
+QUICK_CONTRACTS = {
+    "asians": [33],
+    "autocallables": [12],
+    "dividends": [35],
+    "caplets": [3],
+    "single_barriers": [70],
+    "overshoots": [30],
+    "switches": [9],
+}
+SLOW_CONTRACTS = {
+    "asians": [0],
+    "autocallables": [1],
+    "dividends": [46, 57],
+    "single_barriers": [15, 26, 37],
+    "corridors": [5, 38],
+    "no_touch": [6, 17],
+    "reverting_barriers": [7],
+    "overshoots": [19],
+    "deaths": [76, 186],
+}
 
 
-@pytest.mark.parametrize(
-    "number", [*QUICK_CONTRACTS, *(pytest.param(number, marks=pytest.mark.slow) for number in SLOW_CONTRACTS)]
-)
-def test_a_random_contract(number):
-    miss, is_met = truth.estimated(families.draw(number, families.CONTRACTS)[2], number)
+def contracts(numbers, *marks):
+    return [pytest.param(family, number, marks=marks) for family in numbers for number in numbers[family]]
+
+
+@pytest.mark.parametrize(("family", "number"), contracts(QUICK_CONTRACTS) + contracts(SLOW_CONTRACTS, pytest.mark.slow))
+def test_a_random_contract(family, number):
+    miss, is_met = truth.estimated(families.draw(number, [getattr(families, family)])[2], number)
     assert miss <= 1.6
     assert is_met
 

@@ -11,13 +11,14 @@ from .common import log_uniform
 from .dated import asians, autocallables, caplets, dividends
 from .diffusions import curved, factors, gaussian, square_root
 from .jumps import chain, claims, hawkes, regimes, resets, shot_noise
+from .monitored import daily_barriers
 from .spiked import spikes
 from .switching import deaths, switches
 
 FAMILIES = [gaussian, factors, curved, square_root, chain, regimes, shot_noise, claims, hawkes, resets, spikes]
 # The families with memory or events.
 CONTRACTS = [
-    *(asians, autocallables, dividends, caplets),
+    *(asians, autocallables, dividends, caplets, daily_barriers),
     *(single_barriers, corridors, no_touch, reverting_barriers, overshoots),
     *(switches, deaths),
 ]

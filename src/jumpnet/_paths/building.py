@@ -163,9 +163,14 @@ def _timelines(problem: Problem) -> _Timelines:
     return _TIMELINES[problem]
 
 
+def knots_of(problem: Problem) -> np.ndarray:
+    """Those of the model, in double precision."""
+    return _timelines(problem).dynamics
+
+
 def dates_of(problem: Problem) -> np.ndarray:
     """Those of the model's contract, in double precision."""
-    return path_dates(problem, _timelines(problem).dynamics)
+    return path_dates(problem, knots_of(problem))
 
 
 def _is_identity(correlation: object) -> bool:

@@ -14,7 +14,7 @@ from jax import Array
 from scipy import special
 
 from .._core.errors import InputError
-from .._core.kernels import kernel, precision
+from .._core.kernels import Effort, kernel, precision
 from .._core.programs import Program
 from .._problem.equation import Problem
 from .._problem.laws import Discrete, DoubleExponential, Exponential, Law, LogNormal
@@ -117,7 +117,7 @@ def _call(program: Program, values: dict[str, Array]) -> Array:
 
 def _evaluate(program: Program, values: _Arguments) -> np.ndarray:
     with precision(np.float64):
-        return np.asarray(_call(program, {name: values[name] for name in program.uses}, draft=True))
+        return np.asarray(_call(program, {name: values[name] for name in program.uses}, effort=Effort.DRAFT))
 
 
 def _infinite(law: Law) -> str:

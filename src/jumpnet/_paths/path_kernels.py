@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .._core.arrays import Float, Int, Points, Seeds
 from .._core.evaluation import Function
-from .._core.kernels import kernel
+from .._core.kernels import Effort, kernel
 from .._core.lanes import Resident
 from .._core.programs import Program
 from .._problem.region import Domain
@@ -117,26 +117,28 @@ class PathKernels:
         u: Function | None,
         wrt: tuple[str, ...],
         shape: CallShape,
-        draft: bool = False,
+        effort: Effort = Effort.FULL,
     ) -> Float[np.ndarray, "rows blocks group columns"]:
         """The `summaries` of each block."""
         scheme, table = self._resident.here()
         rows = self._packed(starts, shape.most_rows)
         counts = np.array(blocks, np.int32)
-        results = np.asarray(_run(scheme, table, u, rows, counts, wrt, shape, draft=draft))
+        results = np.asarray(_run(scheme, table, u, rows, counts, wrt, shape, effort=effort))
         summary_shape = results.shape[2:]
         filled = results.reshape(-1, *summary_shape)[: blocks.rows * blocks.each]
         return filled.reshape(blocks.rows, blocks.each, *summary_shape)
 
     def visit(
-        self, starts: Starts, paths: int, level: int, forcing: Forcing, probe: Probe, draft: bool
+        self, starts: Starts, paths: int, level: int, forcing: Forcing, probe: Probe, effort: Effort
     ) -> Float[np.ndarray, "rows fields paths"]:
         """Where paths from single points end, in the form that `unpacked_visits` reads. Each row has its own probe."""
         scheme, _ = self._resident.here()
         rows = self._packed(starts, len(starts.points))
         forcing = Forcing(*np.array(forcing, self._dtype))
         probe = Probe(*(np.asarray(part, self._dtype) for part in probe))
-        return np.asarray(_visit(scheme, self._table.first(paths), rows, np.int32(level), forcing, probe, draft=draft))
+        return np.asarray(
+            _visit(scheme, self._table.first(paths), rows, np.int32(level), forcing, probe, effort=effort)
+        )
 
     def _packed(self, starts: Starts, height: int) -> _Rows[np.ndarray]:
         """With rows of zeros up to this height."""
@@ -224,12 +226,12 @@ def unpacked_visits(packed: Float[np.ndarray, "rows fields paths"], dimension: i
 
 
 def evaluate_once(
-    program: Program, domain: Domain, points: Points, u: Float[np.ndarray, " n"], in_u: bool, draft: bool
+    program: Program, domain: Domain, points: Points, u: Float[np.ndarray, " n"], in_u: bool, effort: Effort
 ) -> Float[np.ndarray, " n"]:
     """A coefficient, or its derivative in u, in one call. It needs no scheme."""
     arguments = dict(zip(domain.scalars, points[:, domain.scalar_columns].T, strict=True))
     arguments |= {"t": points[:, 0], "x": points[:, domain.x_columns], "u": u}
-    return np.asarray(_evaluate(program, arguments, in_u, draft=draft))
+    return np.asarray(_evaluate(program, arguments, in_u, effort=effort))
 
 
 @kernel("in_u")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.kernels import kernel, power_of_two, precision
+from .._core.kernels import Effort, kernel, power_of_two, precision
 from .._core.variates import correlate
 from .schemes.stepped import Stepped
 from .state import Coefficients
@@ -45,11 +45,12 @@ def step_rates(scheme: Stepped, points: np.ndarray, steps: np.ndarray, rng: np.r
     model = scheme.model
     height = min(power_of_two(2**18 / points[0].size / model.drivers), 32)
     draws = rng.standard_normal((max(model.dimension, model.drivers), points.shape[1]))
+    effort = Effort.DRAFT if points.size < _DRAFT_SIZE else Effort.FULL
     parts = []
     for first in range(0, len(points), height):
         rows = np.minimum(np.arange(first, first + height), len(points) - 1)
         with precision(np.float64):
-            parts.append(_rates(scheme, points[rows], steps[rows], draws, draft=points.size < _DRAFT_SIZE))
+            parts.append(_rates(scheme, points[rows], steps[rows], draws, effort=effort))
     columns = (np.concatenate(column)[: len(points)] for column in zip(*parts, strict=True))
     # Where a rate does not exist, the paths themselves must tell.
     return Rates(*(np.nan_to_num(column, posinf=0) for column in columns))

@@ -12,7 +12,7 @@ from .._core.arrays import Float, Int, Points, Seeds
 from .._core.budget import Budget
 from .._core.errors import InputError
 from .._core.evaluation import Function
-from .._core.kernels import on_cpu, power_of_two
+from .._core.kernels import Effort, on_cpu, power_of_two
 from .._core.lanes import run_here, submit
 from .._core.programs import Program
 from .._problem.equation import Problem
@@ -36,8 +36,9 @@ from .state import UNFORCED, Forcing, Probe
 from .valuation import GRADIENT, LARGEST, MAGNITUDE, MEAN, summary_columns
 from .visits import Visits
 
-# Double precision is mostly for the pilot. A kernel stays a draft until it has been asked for this much work.
+# Double precision is mostly for the pilot. A kernel is compiled in haste until it has been asked for so much work.
 _DRAFT_WORK = 1e7
+_LIGHT_WORK = 1e9
 # How many times dearer a source makes a path.
 _COST_OF_SOURCE = 1.7
 # An accelerator needs far more numbers at once than a core does to be busy.
@@ -85,8 +86,8 @@ class Simulator:
         self.dtype = dtype
         self._u: Function | None = None
         self.budget = Budget(math.inf) if budget is None else budget
-        self.model = tilted(problem, build(problem, dtype), list(tilts))
-        self.scheme = choose_scheme(problem, self.model)
+        self.scheme = choose_scheme(problem, tilted(problem, build(problem, dtype), list(tilts)))
+        self.model = self.scheme.model
         self.block = self.scheme.block
         self.width = _width(self.scheme)
         self._work_asked = {"run": 0.0, "visit": 0.0, "evaluate": 0.0}
@@ -141,7 +142,7 @@ class Simulator:
 
         Plans are made from it, and never from a clock, so that a seed fixes the result.
         """
-        contract = self.scheme.model.contract
+        contract = self.model.contract
         crossing = self.scheme.cost(level, group, self.width, self._jumps_in_interval)
         events = sum(1.0 for event in contract.dated if not event.is_sparse)
         runs = self._usual_intervals * contract.runs_in_interval
@@ -171,7 +172,7 @@ class Simulator:
         shape = self._call_shape(group)
         block_work = self.block * group * self.cost(level, group)
         parts = partition(count * replicates, paths // self.block, block_work, shape)
-        draft = self._is_draft("run", max(parts.rows * parts.blocks, shape.at_once) * block_work)
+        effort = self._effort("run", max(parts.rows * parts.blocks, shape.at_once) * block_work)
         row_seeds = seeds.reshape(-1, 2)
         # Blocks that run together wait for the one with the most jumps, so neighbours should have the same time left.
         order = np.argsort(np.repeat(points[:, 0, 0], replicates), kind="stable")
@@ -180,7 +181,7 @@ class Simulator:
             rows = order[job.rows]
             starts = Starts(points[rows // replicates], row_seeds[rows], self.problem.horizon)
             blocks = Blocks(len(rows), first // self.block + job.first, job.blocks, level, antithetic)
-            return self._kernels.run(starts, blocks, self._u, wrt, shape, draft)
+            return self._kernels.run(starts, blocks, self._u, wrt, shape, effort)
 
         summary_shape = group, summary_columns(self.model, wrt)
         in_order = add_up(parts, summarise, summary_shape, self.budget, self.dtype)
@@ -206,14 +207,14 @@ class Simulator:
         most_rows = _VISIT_PATHS_ON_CPU // paths if on_cpu() else _VISIT_ROWS_ON_ACCELERATOR
         height = min(self._blocks_at_once(paths), most_rows)
         ends = np.full(count, self.problem.horizon) if until is None else until
-        draft = self._is_draft("visit", max(count, height) * paths * self.cost(level))
+        effort = self._effort("visit", max(count, height) * paths * self.cost(level))
 
         def job(first: int) -> np.ndarray:
             # The last job is filled up with copies of the last point.
             rows = np.minimum(np.arange(first, first + height), count - 1)
             starts = Starts(points[rows, None], seeds[rows], ends[rows])
             probes = Probe.idle(height, self.scheme.drivers) if probe is None else probe.select(rows)
-            return self._kernels.visit(starts, paths, level, forcing, probes, draft)[: count - first].astype(float)
+            return self._kernels.visit(starts, paths, level, forcing, probes, effort)[: count - first].astype(float)
 
         firsts = range(0, count, height)
         jobs = [functools.partial(job, first) for first in firsts]
@@ -233,13 +234,13 @@ class Simulator:
     ) -> Float[np.ndarray, " n"]:
         """A coefficient at points, or its derivative in u. A vector gives its mean, unless its least is negative."""
         padding = -len(points) % _CHUNK
-        draft = self._is_draft("evaluate", (len(points) + padding) * self.width)
+        effort = self._effort("evaluate", (len(points) + padding) * self.width)
         # The kernel always takes a u. Where none is given, t stands in for it.
         with_u = np.column_stack([points, points[:, 0] if u is None else u])
         chunks = np.pad(with_u, ((0, padding), (0, 0)), "edge").astype(self.dtype).reshape(-1, _CHUNK, with_u.shape[1])
 
         def job(rows: np.ndarray) -> np.ndarray:
-            return evaluate_once(program, self.problem.domain, rows[:, :-1], rows[:, -1], in_u, draft)
+            return evaluate_once(program, self.problem.domain, rows[:, :-1], rows[:, -1], in_u, effort)
 
         jobs = [functools.partial(job, rows) for rows in chunks]
         return np.concatenate(run_here(jobs, self.dtype))[: len(points)].astype(float)
@@ -275,10 +276,12 @@ class Simulator:
     def _call_shape(self, group: int) -> CallShape:
         return CallShape(self._blocks_at_once(self.block, group), rounds=128 if on_cpu() else 4)
 
-    def _is_draft(self, kernel: Literal["run", "visit", "evaluate"], work: float) -> bool:
-        """Count this work for the kernel, and say whether a draft, which compiles fast, still serves."""
+    def _effort(self, kernel: Literal["run", "visit", "evaluate"], work: float) -> Effort:
+        """Count this work for the kernel, and say how much compiling it deserves so far."""
         self._work_asked[kernel] += work
-        return self.dtype == np.float64 and self._work_asked[kernel] < _DRAFT_WORK
+        if self.dtype != np.float64 or self._work_asked[kernel] >= _LIGHT_WORK:
+            return Effort.FULL
+        return Effort.DRAFT if self._work_asked[kernel] < _DRAFT_WORK else Effort.LIGHT
 
 
 def _width(scheme: Scheme) -> int:

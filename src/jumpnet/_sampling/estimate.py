@@ -36,7 +36,7 @@ _NOTHING = 1e-300
 class Estimate:
     """`error` is the half-width of a 95% interval, step bias included. Each is a number or an array, as t and x are.
 
-    `gradient` and `gradient_error`, if asked for, have a last axis: the coordinates, then the parameters.
+    `gradient` and `gradient_error`, if asked for, have a last axis: the coordinates, the memory, then the parameters.
     """
 
     value: Any

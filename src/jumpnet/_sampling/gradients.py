@@ -116,6 +116,7 @@ def _batch(
     is_state = np.arange(lengths.shape[1]) < problem.dimension
     targets = allowed / lengths / np.where(is_state, problem.dimension**0.5, 1)
     result = Gradients.unknown(points)
+    result.error[:, problem.domain.is_discrete[1:]] = np.nan
 
     def refined(quantity: Quantity, target: np.ndarray) -> Refinement:
         refinement = Refinement(Tally(pilot, quantity, lambda _: reach()))

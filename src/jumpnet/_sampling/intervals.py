@@ -118,23 +118,23 @@ class Tally:
         self._total = np.zeros(count)
         self._unreached = np.zeros(count)
 
-    def double(self, index: int, rows: Rows) -> list[int]:
-        """Double the paths of one term at these points. Returns the paths added to each replicate, in batches."""
+    def paths(self, index: int, rows: Rows) -> Int[np.ndarray, " rows"]:
+        """In each replicate of one term, which may be the next new one."""
+        return self.terms[index].paths[rows] if index < len(self.terms) else 0 * rows
+
+    def grow(self, index: int, rows: Rows, more: Int[np.ndarray, " rows"]) -> None:
+        """Add paths, in whole blocks, to each replicate of one term at these points."""
         count, width = self.quantity.sensitivity.shape
         if index == len(self.terms):
             means = np.zeros((count, REPLICATES, width))
             self.terms.append(_Term(np.zeros(count, int), means, np.zeros((count, width)), np.zeros((count, width))))
-        before = self.terms[index].paths[rows]
-        added = []
-        for first in np.unique(before).tolist():
-            alike = rows[before == first]
-            paths = first or self.pilot.simulator.block
+        before = self.paths(index, rows)
+        for first, paths in np.unique(np.column_stack([before, more]), axis=0).tolist():
+            alike = rows[(before == first) & (more == paths)]
             parts = min(-(-len(alike) * width // _NUMBERS_AT_ONCE), len(alike))
             for part in np.array_split(alike, parts):
                 self._add(index, part, first, paths)
             self.terms[index].paths[alike] += paths
-            added.append(len(alike) * paths)
-        return added
 
     def _add(self, index: int, rows: Rows, first: int, paths: int) -> None:
         draw = functools.partial(self.quantity.draw, rows, index, first, paths)
@@ -149,7 +149,7 @@ class Tally:
             self._total[rows] += magnitude * paths * REPLICATES
         term = self.terms[index]
         if first:
-            means = (term.means[rows] + means) / 2
+            means = term.means[rows] + (means - term.means[rows]) * (paths / (first + paths))
         term.means[rows] = means
         term.mean[rows] = means.mean(1)
         term.half_width[rows] = _QUANTILE * means.std(1, ddof=1) / REPLICATES**0.5

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from .._core.arrays import Float, Points, Seeds
 from .._core.errors import InputError, Unresolved
-from .._core.kernels import kernel, precision
+from .._core.kernels import Effort, kernel, precision
 from .._core.variates import far_normal
 from .._paths.noise import seeds
 from .._paths.simulator import VISIT_PATHS, Simulator
@@ -209,7 +209,9 @@ class _Prober:
         problem = self.simulator.problem
         parameters = dict(zip(problem.domain.scalars, self.start[problem.domain.scalar_columns], strict=True))
         with precision(np.float64):
-            moves = np.asarray(_far_moves(term, np.float64(t), x[:, 0], parameters, self.directions, draft=True))
+            moves = np.asarray(
+                _far_moves(term, np.float64(t), x[:, 0], parameters, self.directions, effort=Effort.DRAFT)
+            )
         return np.maximum(np.where(problem.geometric[:, None], x * np.exp(moves), x + moves), problem.floors[:, None])
 
     def _after_early_jump(self, term: Term) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,8 @@ _PATIENCE = 3e9
 _HOPELESS = 4
 # A path's number has 32 bits.
 _MOST_PATHS = 2**30
+# Beyond the paths that an error which falls as their root calls for, since that error is itself uncertain.
+_SPARE_PATHS = 1.1
 # A new level is taken early if its noise, for its cost, is below this share of the last one's, and if the top term
 # has had this many blocks of paths.
 _CHEAP_LEVEL = 0.6
@@ -33,6 +35,14 @@ class _Milestone(NamedTuple):
 
     work: float
     excess: float
+
+
+class _Addition(NamedTuple):
+    """`more` paths for each replicate of a term, at some points."""
+
+    term: int
+    rows: Rows
+    more: Int[np.ndarray, " rows"]
 
 
 class Refinement:
@@ -51,9 +61,18 @@ class Refinement:
         runs = correction_cost(self.pilot.simulator.scheme) if term else 1
         return REPLICATES * runs * self.tally.quantity.cost(self.pilot.level + term)
 
-    def _double(self, term: int, rows: Rows) -> None:
-        for paths in self.tally.double(term, rows):
-            self.work += paths * self._cost(term)
+    def _more_paths(self, term: int, rows: Rows, growth: np.ndarray | float = np.inf) -> Int[np.ndarray, " rows"]:
+        """Up to the next power of two, where Sobol points are most even; or to a quarter of the way that is enough."""
+        block = self.pilot.simulator.block
+        paths = self.tally.paths(term, rows)
+        power = 2 ** np.floor(np.log2(np.maximum(paths, block)))
+        step = np.maximum(power / 4, block)
+        enough = step * np.ceil(np.maximum(paths, 1) * growth / step)
+        return np.where(paths > 0, np.minimum(enough, 2 * power) - paths, block).astype(int)
+
+    def _grow(self, term: int, rows: Rows, more: Int[np.ndarray, " rows"]) -> None:
+        self.tally.grow(term, rows, more)
+        self.work += more.sum() * self._cost(term)
 
     def run(self, allowance: Allowance, clock: Clock, most_work: float = np.inf) -> str | None:
         """Returns None on success, or else why it stopped."""
@@ -82,8 +101,9 @@ class Refinement:
         reached = 0
         with contextlib.suppress(OutOfTime):
             while reached < count and (not reached or clock.left() > 0):
+                rows = np.arange(reached, min(reached + height, count))
                 for term in terms:
-                    self._double(term, np.arange(reached, min(reached + height, count)))
+                    self._grow(term, rows, self._more_paths(term, rows))
                 reached += height
         if reached >= count:
             return True
@@ -114,12 +134,17 @@ class Refinement:
             rows = np.flatnonzero(excess.any(1))
             columns = excess.argmax(1)[rows]
             terms = self._choose(half_widths, rows, columns, (sure_bias > 0.5 * allowed)[rows, columns])
+            # A long run that has nearly arrived need not double its work. With levels, no one term says how near it is.
+            is_long = self.work > _PATIENCE and not self.pilot.has_levels
+            growth = _SPARE_PATHS * excess.max(1) ** 2 if is_long else np.full(len(excess), np.inf)
+            chosen = {term: rows[terms == term] for term in np.unique(terms).tolist()}
+            additions = [_Addition(term, own, self._more_paths(term, own, growth[own])) for term, own in chosen.items()]
             left = clock.left()
-            if reason := self._why_too_dear(rows, terms, course, left, most_work):
+            if reason := self._why_too_dear(additions, course, left, most_work):
                 return reason
             before = self.work
-            for term in np.unique(terms).tolist():
-                self._double(term, rows[terms == term])
+            for addition in additions:
+                self._grow(*addition)
             self.tally.top[rows] = np.maximum(self.tally.top[rows], terms)
             # Short rounds are mostly overhead or compilation, and would make every forecast too gloomy.
             self._seconds_per_work = (left - clock.left()) / max(self.work - before, _PATIENCE / 30)
@@ -134,18 +159,11 @@ class Refinement:
         return None
 
     def _why_too_dear(
-        self,
-        rows: Rows,
-        terms: Int[np.ndarray, " rows"],
-        course: list[_Milestone],
-        seconds_left: float,
-        most_work: float,
+        self, additions: list[_Addition], course: list[_Milestone], seconds_left: float, most_work: float
     ) -> str | None:
-        # A new term has no paths yet.
-        paths = np.array([*(term.paths[rows] for term in self.tally.terms), 0 * rows])[terms, np.arange(len(rows))]
-        costs = np.array([self._cost(term) for term in range(terms.max() + 1)])
-        work = float(np.maximum(paths, self.pilot.simulator.block) @ costs[terms])
-        if self.work + work > most_work or paths.max() >= _MOST_PATHS:
+        work = sum(float(more.sum()) * self._cost(term) for term, _, more in additions)
+        paths = max(self.tally.paths(term, rows).max() for term, rows, _ in additions)
+        if self.work + work > most_work or paths >= _MOST_PATHS:
             return "it would take too many paths"
         if work * self._seconds_per_work > seconds_left or seconds_left < 0:
             return "the budget ran out"

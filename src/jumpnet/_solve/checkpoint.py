@@ -102,7 +102,7 @@ class Checkpoint:
                 raise InputError(f"{self._path} is from an older jumpnet, and cannot be resumed; use another folder")
             if not self._is_own(tree["identity"]):
                 raise InputError(
-                    f"{self._path.parent} holds a checkpoint of another problem or method; use another folder"
+                    f"{self._path.parent} holds a checkpoint of another problem, method or release; use another folder"
                 )
             network = unpack_network(tree["network"])
             best = unpack_network(tree["best"]) if tree["best"] else None

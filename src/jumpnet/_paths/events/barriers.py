@@ -29,24 +29,28 @@ class Barrier:
     is_exact: bool = field(metadata=STATIC)
     # A path with no noise could cross it and come back within a step, and leave no sign at the ends.
     may_be_skipped: bool = field(metadata=STATIC)
+    # The time of a hit matters, and is drawn from its true law.
+    draws_hit_time: bool = field(metadata=STATIC)
 
     @classmethod
     def of(cls, structure: Structure, action: Action) -> Self:
         geometry = Geometry(structure, action)
         has_noise = bool(structure.on(geometry.condition, structure.is_noisy).varies)
         is_straight = geometry.are_flat and not structure.drift.varies.any() and "t" not in geometry.condition.uses
+        is_exact = is_straight and _is_exact(structure, action, geometry.coordinates, has_noise)
         return cls(
             action,
             geometry.program,
             variances=geometry.traced(geometry.variances) if has_noise else None,
             landing=geometry.traced(geometry.landing) if has_noise and action.effects_use("x") else None,
-            is_exact=is_straight and _is_exact(structure, action, geometry.coordinates, has_noise),
+            is_exact=is_exact,
             may_be_skipped=not has_noise and not is_straight,
+            draws_hit_time=is_exact and has_noise and _time_matters(structure, action),
         )
 
 
 def _is_exact(structure: Structure, action: Action, coordinates: np.ndarray, has_noise: bool) -> bool:
-    """For flat margins under a constant drift: whether the chance of a hit is exact, and its time does not matter."""
+    """For flat margins under a constant drift: whether the chance of a hit is exact, and its time if that matters."""
     model = structure.model
     read = coordinates[coordinates != GATE]
     are_independent = model.is_uncorrelated and SEVERAL not in read and len(np.unique(read)) == len(read)
@@ -62,5 +66,9 @@ def _is_exact(structure: Structure, action: Action, coordinates: np.ndarray, has
     if any(structure.on(program, structure.is_noisy).varies.any() for program in action.effects):
         return False
     # Without noise, the time and the place of the hit follow from the ends of the step.
+    return not has_noise or len(read) == 1 or not _time_matters(structure, action)
+
+
+def _time_matters(structure: Structure, action: Action) -> bool:
     is_discounted = action.pay is not None and not structure.has_no_discount
-    return not has_noise or not (is_discounted or action.effects_use("t", "x"))
+    return is_discounted or action.effects_use("t", "x")

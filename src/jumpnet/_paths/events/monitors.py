@@ -119,7 +119,7 @@ class Monitor:
             return lax.scan(look, first, lax.optimization_barrier(each), unroll=True)[0]
 
         passes = largest(-((looks.begin - looks.end) // LOOKS_AT_ONCE))
-        never = for_each_block(jnp.full(arcs[0].start.shape, np.inf))
+        never = for_each_block(jnp.full(arcs[0].velocity.shape, np.inf))
         return least(lax.fori_loop(jnp.int32(0), passes, look_back, never))
 
 

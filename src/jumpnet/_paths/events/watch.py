@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._core.variates import uniform
+from ..._core.variates import normal, uniform
 from ..noise import Noise
 from ..state import Coefficients, State
 from .actions import enact, occur
@@ -43,6 +43,8 @@ class Watch:
     def __init__(self, barriers: Sequence[Barrier], noise: Noise) -> None:
         self.barriers = barriers
         self._streams = {each.action.index: noise.stream(1, 1) for each in barriers if not each.action.stops}
+        # Each step's payment is weighted by its own chance, so one draw of the hit's time serves them all.
+        self._hit_time_bits = noise.take(2, lead=False).bulk if any(each.draws_hit_time for each in barriers) else None
 
     def _threshold(self, index: int, hits: Array | int) -> Array:
         return -jnp.log(uniform(self._streams[index](hits).lead))
@@ -67,13 +69,30 @@ class Watch:
         chance = jnp.where(stretch.h > 0, _chance(barrier, at, stretch, first, last), 0)
         if not action.stops:
             chance, state = self._drawn(action.index, state, chance)
-        time, hit = _hit(barrier, at, stretch._replace(after=state), nearest(first), nearest(last))
+        first, last = nearest(first), nearest(last)
+        # A path that comes back is reflected, so that it crosses on a straight line.
+        share = first / (first + jnp.abs(last))
+        if barrier.draws_hit_time:
+            share = self._first_passage(barrier, at, stretch, first, jnp.abs(last))
+        time, hit = _hit(barrier, at, stretch._replace(after=state), first, share)
         hit = enact(action, at.parameters, hit, at.model.position(hit.x, hit.y), time, chance)
         state = state._replace(account=hit.account)
         if action.stops or not action.effects_use("t", "x"):
             return state
         # Memory that follows the state, as a running maximum does, goes on changing after the hit.
         return occur(action, at.model, at.parameters, stretch.end, stretch.h > 0, state)
+
+    def _first_passage(self, barrier: Barrier, at: Coefficients, stretch: Stretch, a: Array, b: Array) -> Array:
+        """The share s of the step at which a Brownian bridge from a to -b first reaches zero.
+
+        s / (1 - s) is inverse Gaussian, with the mean a / b and the shape a^2 / (v h). It is drawn as one of the two
+        roots that a squared normal gives (Michael, Schucany and Haas, 1976).
+        """
+        assert barrier.variances is not None and self._hit_time_bits is not None
+        variance = jnp.nan_to_num(at.read(barrier.variances, stretch.begin, stretch.before.y)).max((0, 1))
+        q = normal(self._hit_time_bits[0]) ** 2 * variance * stretch.h / (2 * a)
+        c = b + q + jnp.sqrt(q * (q + 2 * b))
+        return jnp.where(uniform(self._hit_time_bits[1]) * (c + b) <= c, a / (a + c), a / (a + b * (b / c)))
 
     def _drawn(self, index: int, state: State, chance: Array) -> tuple[Array, State]:
         """Whether the barrier is hit, and the state with its countdown moved on."""
@@ -97,10 +116,9 @@ def _chance(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, 
     return by_row[0] if len(by_row) == 1 else 1 - (1 - lax.optimization_barrier(by_row)).prod(0)
 
 
-def _hit(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, last: Array) -> tuple[Array, State]:
-    """The time and the state at a hit. A path that comes back is reflected, so that it crosses on a straight line."""
+def _hit(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, share: Array) -> tuple[Array, State]:
+    """The time and the state at a hit after this share of the step, or at once if the `first` margin is not above 0."""
     before, after, begin, end, _ = stretch
-    share = first / (first + jnp.abs(last))
     share = jnp.where(first <= 0, 0, jnp.where(share > 0, share, 1))
     time = begin + share * (end - begin)
     y = before.y + share * (after.y - before.y)

@@ -17,7 +17,8 @@ from jax import Array, lax
 from ..._core.arrays import STATIC, Int, pytree
 from ..._core.programs import Program
 from ..._core.variates import root, uniform
-from ..building import dates_of
+from ..._problem.schedule import SAME_TIME
+from ..building import dates_of, knots_of
 from ..contract_building import bridge_groups
 from ..events.monitors import LOOKS_AT_ONCE, Arc, Looks, Monitor, after_hits, independent_monitors
 from ..flows.exponential import ExponentialFlow
@@ -27,7 +28,6 @@ from ..noise import Noise
 from ..run_bridge import Node, RunBridge
 from ..state import Coefficients, Interval, Setting, State
 from ..timeline import inside
-from ..traced_model import Model
 from .scheme import Advance, SobolDraws
 from .stepped import Stepped
 
@@ -66,12 +66,14 @@ class Monitored(Stepped):
             return None
         densest_first = sorted(contract.dated, key=lambda event: -event.is_due.sum())
         monitors = independent_monitors(structure, [event for event in densest_first if event.is_due.sum() > _RUNS])
-        runs = _runs(model, monitors)
+        runs = _runs(structure, monitors)
         if runs is None or len(contract.dates) < _SHORTEST_MEAN_RUN * (len(runs) - 1):
             return None
         groups = runs[bridge_groups(problem, dates_of(problem)[runs[1:] - 1])]
         contract = replace(contract, runs=runs, groups=groups, longest_run=int(np.diff(runs).max()))
-        general = replace(general, model=replace(model, contract=contract))
+        # These steps take no part of the drift exactly, which the pilot must know to keep them stable.
+        flow = replace(general.flow, diagonal=replace(general.flow.diagonal, is_own=None))
+        general = replace(general, model=replace(model, contract=contract), flow=flow)
         drift = problem.function(problem.drift, *"tx")
         return cls(
             **vars(general),
@@ -120,17 +122,20 @@ class Monitored(Stepped):
         return _Realisation(self, noise, setting).advance
 
 
-def _runs(model: Model, monitors: list[Monitor]) -> Int[np.ndarray, " runs+1"] | None:
-    """As in `Contract`. None if a knot is not one of the dates."""
-    contract = model.contract
-    dates = contract.dates
-    knots = np.searchsorted(dates[:-1], model.knots[1:] - 1e-6 * dates[-1])
-    if not np.allclose(dates[knots], model.knots[1:], rtol=0, atol=1e-6 * dates[-1]):
+def _runs(structure: Structure, monitors: list[Monitor]) -> Int[np.ndarray, " runs+1"] | None:
+    """As in `Contract`, and the same in either precision. None if a knot is not one of the dates."""
+    problem = structure.problem
+    dates = dates_of(problem)
+    near = SAME_TIME * problem.horizon
+    times = knots_of(problem)[1:]
+    knots = np.searchsorted(dates[:-1], times - near)
+    if (np.abs(dates[knots] - times) > near).any():
         return None
-    is_long = contract.gaps > _LONG_INTERVAL * np.median(contract.gaps)
+    gaps = np.diff(dates, prepend=0)
+    is_long = gaps > _LONG_INTERVAL * np.median(gaps)
     ends_run = is_long | np.roll(is_long, -1)
     ends_run[knots] = True
-    for event in contract.dated:
+    for event in structure.model.contract.dated:
         if all(event is not monitor.event for monitor in monitors):
             ends_run |= event.is_due
     longest = min(math.ceil(len(dates) / _RUNS), _LONGEST_RUN)
