@@ -120,6 +120,6 @@ def table(method, families, count):
 PARTS = {
     "estimate": functools.partial(table, estimated, FAMILIES, 506),
     "solve": functools.partial(table, solved, FAMILIES, 55),
-    "estimate-contracts": functools.partial(table, estimated, CONTRACTS, 360),
-    "solve-contracts": functools.partial(table, solved, CONTRACTS, 36),
+    "estimate-contracts": functools.partial(table, estimated, CONTRACTS, 240),
+    "solve-contracts": functools.partial(table, solved, CONTRACTS, 24),
 }

@@ -61,12 +61,14 @@ def test_both_classes_are_right_and_are_plain_relu_networks(make, tmp_path):
     assert kinds <= {"Add", "Sub", "Mul", "MatMul", "ReduceSum", "Relu", "Squeeze", "Unsqueeze"}
 
 
+@pytest.mark.slow
 def test_geometric_coordinates():
     solution = jn.solve(call_problem(), method="construct", tol=1e-2)
     assert true_error(solution, lambda p: merton(p[:, 1], 1 - p[:, 0])) <= solution.certificate.relative_bound
     assert solution.gradient(0.2, 100)[0] == pytest.approx(0.64, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_compensator_from_sampled_marks():
     jump = jn.Jump(2, jn.Uniform(0, 2), size=lambda t, x, z: jnp.maximum(z - x, 0), clock="own")
     solution = jn.solve(jn.Problem(2, 1, lambda x: x[0] + 2, jumps=[jump], region=BOX), method="construct", tol=0.1)

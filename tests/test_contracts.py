@@ -19,6 +19,11 @@ def moving(*speeds, terminal=0.0, **terms):
     return jn.Problem(len(speeds), 1, terminal, drift=speeds, diffusion=0, **terms)
 
 
+def note_on(market, **changes):
+    terms = {"coupon": 1, "coupon_level": 70, "call_level": 100, "knock_in_level": 60}
+    return jn.contracts.autocallable(market, [0.5, 1], **terms | changes)
+
+
 def test_an_asian_remembers_the_average_of_the_fixings_so_far():
     market = moving(10, 0, parameters={"strike": (90, 120)}, region=jn.Region(jn.Uniform(80, 120)))
     call = jn.contracts.asian(market, [0.2, 0.4, 0.9], "strike")
@@ -27,6 +32,11 @@ def test_an_asian_remembers_the_average_of_the_fixings_so_far():
     agrees(result, [104 - 101, (2 * 109 + 104) / 3 - 101, 19])
     put = jn.contracts.asian(moving(10, 0), [0.2, 0.4, 0.9], 110, put=True, on="mean")
     agrees(jn.estimate(put, 0, 100), 110 - 102.5)
+
+
+def test_the_averages_of_a_spread_cover_its_range():
+    spread = jn.contracts.asian(moving(0, 0, region=jn.Region(jn.Uniform(80, 120))), [1], 0, on="spread")
+    assert (spread.memory["average"].low, spread.memory["average"].high) == (-40, 40)
 
 
 def test_a_knock_in_and_a_knock_out_have_the_prices_of_reflection():
@@ -40,8 +50,9 @@ def test_a_knock_in_and_a_knock_out_have_the_prices_of_reflection():
 
 def test_a_barrier_on_dates_comes_after_the_markets_own_events():
     dividend = jn.Event([0.5], set={"x": lambda t, x: x - 8})
-    corridor = jn.contracts.barrier(moving(10, terminal=jnp.sum, events=[dividend]), down=0, up=20, times=[0.5, 1])
-    agrees(jn.estimate(corridor, 0, [2, 4, 19]), [0, 6, 0])
+    market = moving(10, terminal=jnp.sum, events=[dividend], parameters={"cap": (10, 30)})
+    corridor = jn.contracts.barrier(market, down=0, up="cap", times=[0.5, 1])
+    agrees(jn.estimate(corridor, 0, [2, 4, 19, 19], {"cap": [20, 20, 20, 22]}), [0, 6, 0, 21])
 
 
 @pytest.mark.parametrize(("remembers", "late_coupons"), [(True, 3 * 2 + 2), (False, 2 + 2)])
@@ -67,8 +78,19 @@ def test_an_autocallable_follows_its_term_sheet(remembers, late_coupons):
         (lambda market: jn.contracts.barrier(market), "needs down, up or both"),
         (lambda market: jn.contracts.barrier(market, down=0, knock="off"), "knock: must be"),
         (lambda market: jn.contracts.asian(market, [1], 100, on="wurst"), "did you mean 'worst'"),
-        (lambda market: jn.contracts.asian(market, [0.5, 2], 100), r"times: must lie within"),
-        (lambda market: jn.contracts.asian(jn.contracts.asian(market, [1], 0), [1], 0), "memory.average"),
+        (lambda market: jn.contracts.asian(market, [0.5, 2], 100), "fixings: must lie within"),
+        (lambda market: jn.contracts.asian(market, "always", 100), "fixings: must be numbers"),
+        (lambda market: jn.contracts.asian(market, [1], "K"), "strike: 'K' is not a parameter"),
+        (lambda market: jn.contracts.asian(market, [1], 100, on=[1, 2]), "on: must be a name, or a weight"),
+        (lambda market: jn.contracts.asian(market, [1], 100, averages=100), "averages: must be a range"),
+        (lambda market: jn.contracts.asian(jn.contracts.barrier(market, up=1, knock="in"), [1], 0), "barrier last"),
+        (lambda market: jn.contracts.barrier(market, down=np.nan), "down: must be finite"),
+        (lambda market: jn.contracts.barrier(market, down=120, up=80), "down: must be below up"),
+        (lambda market: jn.contracts.barrier("market", down=0), "must be a Problem"),
+        (lambda market: note_on(market, coupon=[1, 2]), "coupon: must be one number"),
+        (lambda market: note_on(market, call_level=[1, 2, 3]), "call_level: .* each of the 2 dates"),
+        (lambda market: note_on(market, strike=0), "strike: must be positive"),
+        (lambda market: jn.contracts.barrier(note_on(market), up=1, knock="in"), "memory.knocked"),
     ],
 )
 def test_a_constructor_names_what_is_wrong(make, message):

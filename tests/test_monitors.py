@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jumpnet as jn
 from benchmarks import families, truth
@@ -103,11 +104,42 @@ def test_a_start_on_a_date_is_looked_at_and_one_just_after_is_not():
 
 
 @pytest.mark.parametrize(
+    "when",
+    [
+        lambda t, x: x[0] < 0.9 * x[2],
+        lambda t, x: x[0] * x[2] < 3,
+        lambda t, x: x[1] - x[2] < 0,
+        lambda t, x: (1 / x[0] < 1) | (x[2] > 1),
+        lambda t, x: jnp.abs(x[1]) > 1,
+        lambda t, x: ~((x[0] < 1) & (x[1] > 1)),
+        lambda t, x: x.max() > 2,
+    ],
+)
+def test_margins_and_their_slopes_say_where_the_condition_holds(when):
+    """Prices of either sign, and a third coordinate that never moves."""
+    terms = {"kind": ["geometric", "additive", "additive"], "diffusion": [0.3, 0.3, 0]}
+    [monitor] = Simulator(jn.Problem(3, 1, 1.0, **terms, events=[jn.Event(DAYS, when=when, stop=True)])).scheme.monitors
+    x, y = np.random.default_rng(0).normal(size=(2, 300, 3)) * [[[2, 2, 2]], [[1, 1, 0]]]
+    margins, slopes = jax.jit(jax.vmap(lambda x: (monitor.margins(x=x), monitor.slopes(x=x))))(x)
+    holds = (margins + slopes * y[:, np.transpose(monitor.coordinates)] < 0).all(2).any(1)
+    assert np.array_equal(holds, jax.vmap(when)(x, np.c_[x[:, 0] * np.exp(y[:, 0]), (x + y)[:, 1:]]))
+
+
+def test_a_rare_hit_that_a_whole_block_shares_is_not_missed():
+    """Only the first date can hit, and the shared bridge all but decides it."""
+    stop = jn.Event(np.arange(1, 757) / 756, when=lambda t, x: x[0] < 0, stop=True)
+    problem = jn.Problem(1, 1, 1.0, drift=5 * 756**0.5, events=[stop])
+    start = (stats.norm.ppf(0.99) - 5) / 756**0.5
+    results = [jn.estimate(problem, 0, start, tol=1e-2, seed=seed) for seed in range(20)]
+    assert sum(abs(result.value - 0.99) > result.error for result in results) <= 1
+
+
+@pytest.mark.parametrize(
     "change",
     [
         {"when": lambda t, x: x[0] < -t},
         {"when": lambda t, x: x.sum() ** 2 > 1},
-        {"when": lambda t, x, low: (x[0] < -1) & (low == 0), "set": {"low": lambda t, x, low: 1 - low}},
+        {"set": {"low": lambda t, x, low: 1 - low}},
         {"set": {"low": lambda t, x, low: low + 1}},
         {"set": {"low": lambda t, x: t}},
         {"set": {"x": 0}},
@@ -116,7 +148,7 @@ def test_a_start_on_a_date_is_looked_at_and_one_just_after_is_not():
     ],
 )
 def test_an_event_whose_later_hits_or_whose_place_matter_stops_on_each_date(change):
-    event = jn.Event(DAYS, when=lambda t, x: x[0] < -1, set={"low": 1})
+    event = jn.Event(DAYS, when=lambda t, x, low: (x[0] < -1) & (low == 0), set={"low": 1})
     problem = jn.Problem(2, 1, lambda x, low: low, memory=FLAGS, events=[event])
     assert is_monitored(problem)
     assert not is_monitored(replace(problem, events=[replace(event, **change)]))

@@ -77,6 +77,7 @@ def wait_for(path, process):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 def test_an_estimate_is_the_same_on_more_devices(start):
     one, three = start(*ESTIMATE), start(*ESTIMATE, JAX_NUM_CPU_DEVICES="3")
     np.testing.assert_allclose(values(output(one)), values(output(three)), rtol=1e-6)

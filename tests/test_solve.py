@@ -120,6 +120,7 @@ def test_parameters():
     assert np.isnan(vega(0.9))
 
 
+@pytest.mark.slow
 def test_a_semilinear_source_from_one_point():
     region = jn.Region(jn.Constant(0), (0, 0))
 

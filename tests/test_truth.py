@@ -214,6 +214,7 @@ def test_no_bound_is_claimed_for_the_gradient():
     assert certificate.met
 
 
+@pytest.mark.slow
 def test_a_rare_and_huge_jump_under_a_source_that_uses_u():
     jump = jn.Jump(1e-6, jn.Constant(1e6), compensated=False)
     terms = {"diffusion": 0.1, "jumps": [jump], "source": lambda t, x, u: -u / 2, "region": jn.Region(jn.Uniform(0, 1))}
@@ -274,6 +275,7 @@ def integrated(law, intensity, diffusion=0):
     return jn.Problem(2, 1, lambda x: jnp.exp(x[1]), drift=drift, diffusion=diffusion, jumps=[jump])
 
 
+@pytest.mark.slow
 def test_a_tail_that_reaches_the_payoff_later_is_seen():
     holds(integrated(jn.Exponential(1.3, dimension=1), 0.1), [0, 0], np.exp(-0.13 * np.log(0.3 / 1.3) - 0.1), 1e-3)
     # These marks would have no mean if they could come at the start.

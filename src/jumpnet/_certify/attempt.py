@@ -128,8 +128,9 @@ def _why_unresolved(
         return "the network, or the bound, is not finite at some points"
     if missed > max(bound / 2, plan.tolerance.allows(norm)):
         return TOO_HEAVY
-    could_matter = _UNSEEN_OUTLIERS * sample.largest / sample.total_paths > _NEGLIGIBLE * bound
-    if sample.support < _UNSEEN_OUTLIERS and (could_matter or not norm):
+    unseen = _UNSEEN_OUTLIERS * plan.simulator.scheme.paths_alike
+    could_matter = unseen * sample.largest / sample.total_paths > _NEGLIGIBLE * bound
+    if sample.support < unseen and (could_matter or not norm):
         return "almost every path is worth zero, or a few outweigh all the rest"
     if any(error.is_dominated(plan.pilot.rounding) for error in errors):
         return "one point outweighs all the others"

@@ -1,8 +1,8 @@
 """The Brownian motion within a run of intervals, given its increment over the whole run.
 
 It is a straight line plus a bridge. A block of paths shares one bridge, and each path takes it with a random sign, so
-each has the right law. The paths of a block then depend on each other, but replicates still do not. That adds little
-variance, since the bridge decides only for the few paths that graze a barrier, and it saves nearly all the draws.
+each has the right law, and nearly all the draws are saved. The paths of a block then depend on each other, but blocks
+do not. That adds little variance unless most paths graze a barrier within the same run.
 """
 
 from typing import NamedTuple

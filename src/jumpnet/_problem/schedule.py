@@ -28,7 +28,7 @@ class Schedule:
         for index, event in enumerate(events):
             if event.is_dated:
                 with about(f"events[{index}].times"):
-                    times[index] = _checked(event.times, horizon)
+                    times[index] = checked_times(event.times, horizon)
         near = SAME_TIME * horizon
         merged = np.unique(np.concatenate([[horizon], *times.values()]))
         # Of several that are one time, the last stands for all.
@@ -46,7 +46,7 @@ class Schedule:
         return sorted(self.places, key=lambda index: len(self.places[index]))
 
 
-def _checked(given: object, horizon: float) -> Float[np.ndarray, " times"]:
+def checked_times(given: object, horizon: float) -> Float[np.ndarray, " times"]:
     times = np.atleast_1d(as_finite(given))
     near = SAME_TIME * horizon
     if not times.size:

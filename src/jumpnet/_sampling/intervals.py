@@ -164,7 +164,8 @@ class Tally:
 
     def half_widths(self) -> ByTerm:
         """Replicates can agree exactly, or all miss a tail, so with N paths none is less than UNSEEN * largest / N."""
-        is_scarce = self._total <= _SCARCE * self._largest
+        alike = self.pilot.simulator.scheme.paths_alike
+        is_scarce = self._total <= _SCARCE * alike * self._largest
         unknown = np.flatnonzero(is_scarce & (self._unreached == 0))
         if len(unknown):
             self._unreached[unknown] = self._reach(unknown)
@@ -172,7 +173,7 @@ class Tally:
         outliers = np.maximum(UNSEEN * largest, np.where(self.is_heavy, _UNSEEN_IF_HEAVY * self._largest, 0))
         unseen = outliers[:, None] * self.quantity.sensitivity / REPLICATES
         floors = np.array([unseen / np.maximum(term.paths, 1)[:, None] for term in self.terms])
-        floors[0] = np.maximum(floors[0], self.missed())
+        floors[0] = np.maximum(alike * floors[0], self.missed())
         if not self.is_rough:
             floors[1:] = 0
         return np.maximum([term.half_width for term in self.terms], floors)

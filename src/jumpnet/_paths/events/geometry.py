@@ -50,8 +50,9 @@ class Geometry:
         return correlate(self._model.correlation(**arguments), (slopes * sigma).T)
 
     def slopes(self, x: Array, **arguments: Array) -> Array:
-        """In the displacement, for margins that each read one coordinate."""
-        slopes = jax.jvp(self._of_displacement(x, arguments), (jnp.zeros_like(x),), (jnp.ones_like(x),))[1]
+        """In the displacement, for margins that each read one moving coordinate."""
+        direction = jnp.asarray(self._structure.is_moving, x.dtype)
+        slopes = jax.jvp(self._of_displacement(x, arguments), (jnp.zeros_like(x),), (direction,))[1]
         return jnp.where((self.coordinates != GATE) & (jnp.abs(slopes) < np.inf), slopes, 0)
 
     def variances(self, x: Array, **arguments: Array) -> Array:

@@ -16,7 +16,7 @@ from ..._core.variates import least
 from ..lockstep import for_each_block, largest
 from ..model_structure import Structure
 from ..state import Coefficients, State
-from ..traced_contract import Dated
+from ..traced_contract import Action, Dated
 from .actions import enact
 from .geometry import Geometry
 from .margins import SEVERAL
@@ -123,15 +123,23 @@ class Monitor:
         return least(lax.fori_loop(jnp.int32(0), passes, look_back, never))
 
 
+def _are_apart(actions: list[Action], dynamics: list[Program]) -> bool:
+    """Whether nothing within a run reads or sets the memory that one of them sets, except for its own condition."""
+    for action in actions:
+        others = [other for other in actions if other is not action]
+        readers = [*dynamics, *action.effects, *(program for other in others for program in other.programs)]
+        touched = set().union(*(program.uses for program in readers), *(other.memory for other in others))
+        if touched.intersection(action.memory):
+            return False
+    return True
+
+
 def independent_monitors(structure: Structure, events: Sequence[Dated]) -> list[Monitor]:
-    """Those of the events that are monitors, and whose memory nothing else within a run reads or sets."""
+    """Those of the events that can be monitors together. Of two that clash, the earlier in the list is taken."""
     found: list[Monitor] = []
     for event in events:
         actions = [event.action, *(monitor.event.action for monitor in found)]
-        changed = [name for action in actions for name in action.memory]
-        programs = [*structure.model.dynamics, *(program for action in actions for program in action.programs)]
-        is_apart = len(set(changed)) == len(changed) and not any(each.uses.intersection(changed) for each in programs)
-        if is_apart and (monitor := Monitor.of(structure, event)):
+        if _are_apart(actions, structure.model.dynamics) and (monitor := Monitor.of(structure, event)):
             found.append(monitor)
     return sorted(found, key=lambda monitor: monitor.event.action.index)
 

@@ -43,9 +43,12 @@ _LONG_INTERVAL = 6
 @pytree
 @dataclass(frozen=True, eq=False)
 class Monitored(Stepped):
-    """Its model's contract has the runs. `growth` is the drift of x itself; the model's would read sigma again."""
+    """It takes its own steps. It is a `Stepped` so that the pilot finds the coarsest level that is stable.
 
-    growth: Program
+    `drift_of_x` lacks Ito's term, for which the model's drift would read the diffusion a second time.
+    """
+
+    drift_of_x: Program
     monitors: tuple[Monitor, ...]
     has_constant_coefficients: bool = field(metadata=STATIC)
 
@@ -77,7 +80,7 @@ class Monitored(Stepped):
         drift = problem.function(problem.drift, *"tx")
         return cls(
             **vars(general),
-            growth=problem.program(lambda **values: drift(**values) + np.zeros(model.dimension), model.knots.dtype),
+            drift_of_x=problem.program(lambda **values: drift(**values) + np.zeros(model.dimension), model.knots.dtype),
             monitors=tuple(monitors),
             has_constant_coefficients=not structure.dynamics_use("x") and not structure.dynamics_use("t"),
         )
@@ -90,6 +93,11 @@ class Monitored(Stepped):
     def extrapolation(self) -> float:
         # Where a condition flips between levels, extrapolation would add far more noise than it takes away bias.
         return 0
+
+    @property
+    def paths_alike(self) -> int:
+        # Those of a block that take its bridge with the same sign.
+        return self.block // 2
 
     @property
     def has_local_noise(self) -> bool:
@@ -183,7 +191,7 @@ class _Realisation:
             # A difference over one step's noise stays finite where a derivative does not.
             curvature = (at.diffusion(time, state.y + sigma * root(h)) - sigma) / jnp.maximum(root(h), 1e-15)
         sign = jnp.broadcast_to(bridge.sign, bridge.velocity.shape)
-        drift = at.read(scheme.growth, time, state.y) - scheme.model.geometric[:, None] * sigma**2 / 2
+        drift = at.read(scheme.drift_of_x, time, state.y) - scheme.model.geometric[:, None] * sigma**2 / 2
         arc = Arc(state.y, drift, sigma, curvature, bridge.velocity, sign)
         rate = at.discount(time, state.y)
         looks = Looks(

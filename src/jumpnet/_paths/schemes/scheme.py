@@ -83,6 +83,11 @@ class Scheme(ABC):
         return 64
 
     @property
+    def paths_alike(self) -> int:
+        """The most paths that one rare draw can carry with it. So many count as one chance to see a rare outcome."""
+        return 1
+
+    @property
     def width(self) -> int:
         """The most numbers that the scheme itself holds at once for one path."""
         return 1
