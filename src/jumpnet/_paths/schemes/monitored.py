@@ -96,8 +96,8 @@ class Monitored(Stepped):
 
     @property
     def paths_alike(self) -> int:
-        # Those of a block that take its bridge with the same sign.
-        return self.block // 2
+        # They share the bridge within each run.
+        return self.block
 
     @property
     def has_local_noise(self) -> bool:
