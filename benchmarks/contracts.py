@@ -140,12 +140,12 @@ def dates():
 
 
 def network():
-    header("`solve --tol 2e-3 --budget 180`", "Seconds", "Error", "Bound", "Peak memory, GB")
-    for name in ("autocallable", "annuity_guarantee", "ruin"):
+    header("Bundled contract", "Tolerance", "Met", "Seconds", "Bound", "Peak memory, GB")
+    for name, tol in {"autocallable": 2e-3, "annuity_guarantee": 1e-2, "ruin": 1e-2}.items():
         out = SCRATCH / "contract.jumpnet"
-        run = command("solve", problem_path(name), "--tol", 2e-3, "--budget", 180, "--json", "--out", out)
+        run = command("solve", problem_path(name), "--tol", tol, "--budget", 180, "--json", "--out", out)
         summary = json.loads(run.out)
-        row(name, run.seconds, summary["relative_error"], summary["relative_bound"], run.gigabytes)
+        row(name, tol, str(summary["met"]), run.seconds, summary["relative_bound"] or np.inf, run.gigabytes)
 
 
 PARTS = {"against_numpy": against_numpy, "against_quantlib": against_quantlib, "dates": dates, "network": network}

@@ -42,6 +42,8 @@ _MOST_GROWTH = 16
 _VALIDATION_SECONDS = 0.1
 _LEAST_EXTRA_SECONDS = 0.2
 _MOST_EXTRA_SECONDS = 1
+# A validation that takes longer than this shows the speed by itself.
+_TELLING_SECONDS = 3
 # The most coordinates in all the points of a validation, and of a certificate.
 _VALIDATION_NUMBERS = 2**21
 _CERTIFICATE_NUMBERS = 2**23
@@ -239,6 +241,9 @@ class Planner:
         # A small network's time is mostly its compilation, which the next call will not need.
         if self._network_cost > self._point_work(term) / 4:
             seconds = timer.elapsed()
+        if seconds > _TELLING_SECONDS:
+            # More paths go mostly to points far from the horizon, whose paths may be dearer than the earlier ones.
+            self._speeds.clear()
         self._speeds.append(count * self._point_work(term) / seconds)
         return error
 

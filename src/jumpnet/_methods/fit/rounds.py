@@ -42,7 +42,7 @@ class Costs(NamedTuple):
     block: int
     group: int
     epochs: int
-    # Conditions on dates make a path jump in many directions of its noise, where Sobol points gain little.
+    # The conditions of events make a path jump in many directions of its noise, where Sobol points gain little.
     has_conditions: bool
 
 

@@ -126,8 +126,8 @@ class Trainer:
 
     @property
     def _has_conditions(self) -> bool:
-        dated = self._task.pilot.simulator.model.contract.dated
-        return not all(program.is_continuous("x") for event in dated for program in event.action.programs)
+        actions = self._task.pilot.simulator.model.contract.actions
+        return not all(program.is_continuous("x") for action in actions for program in action.programs)
 
     def _steps(self, growth: float | None, clock: Clock) -> float:
         if self._round is None:
