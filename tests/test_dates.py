@@ -15,11 +15,13 @@ from jumpnet._paths.flows.square_root import SquareRootFlow
 from jumpnet._paths.jumps.clocks import MarkovClock
 from jumpnet._paths.jumps.hazard import CommonAndCoordinateClocks, CoordinateClocks, HazardClock
 from jumpnet._paths.jumps.process import JumpProcess
+from jumpnet._paths.noise import seeds
 from jumpnet._paths.schemes.levy import Levy
 from jumpnet._paths.schemes.monitored import Monitored
 from jumpnet._paths.schemes.scheme_choice import choose_scheme
 from jumpnet._paths.schemes.stepped import Stepped
 from jumpnet._paths.schemes.term_structure import TermStructure
+from jumpnet._paths.simulator import Simulator
 
 FIRST_DATE = 0.4
 # Pairs of frequencies, for the sum of the coordinates on the first date and at the horizon.
@@ -274,3 +276,17 @@ def test_a_value_does_not_depend_on_the_other_points():
     exact = np.where(x > 50, 3, 1 + coupons.sum(1))
     for rows in (np.arange(8), np.arange(8)[::-1], *np.arange(8)[:, None]):
         agrees(jn.estimate(problem, t[rows], x[rows], abs_tol=3e-3), exact[rows])
+
+
+@pytest.mark.parametrize("vol", [0, 0.05])
+def test_a_rebate_sees_a_state_in_which_the_condition_holds(vol):
+    """Rounding must not leave a hit just short of the barrier, where a rebate could take it for the other one."""
+
+    def is_outside(t, x):
+        return (x[0] <= 9.7e4) | (x[0] >= 1.03e5)
+
+    barrier = jn.Event("always", when=is_outside, pay=is_outside, stop=True)
+    problem = jn.Problem(1, 1, 1.0, kind="geometric", drift=0.1, diffusion=vol, events=[barrier])
+    starts = np.c_[np.zeros(32), np.linspace(9.8e4, 1.02e5, 32)][:, None]
+    values = Simulator(problem).run(starts, seeds(np.random.default_rng(0), 32, 1), 64, level=6).mean
+    assert values == pytest.approx(1, abs=1e-4)

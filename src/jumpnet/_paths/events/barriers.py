@@ -18,13 +18,14 @@ from .margins import GATE, SEVERAL
 class Barrier:
     """`variances` are the margins' for a unit of time, or None if no noise reaches them.
 
-    `landing` is the likeliest displacement onto the nearest barrier, or None if nothing reads the state at the hit.
+    `approach` is the likeliest displacement that lowers the nearest margin by one. It is None if there is no noise, or
+    if nothing reads the state at the hit.
     """
 
     action: Action
     margins: Program
     variances: Program | None
-    landing: Program | None
+    approach: Program | None
     # One step of any length has the true law, if the flow's step has.
     is_exact: bool = field(metadata=STATIC)
     # A path with no noise could cross it and come back within a step, and leave no sign at the ends.
@@ -42,7 +43,7 @@ class Barrier:
             action,
             geometry.program,
             variances=geometry.traced(geometry.variances) if has_noise else None,
-            landing=geometry.traced(geometry.landing) if has_noise and action.effects_use("x") else None,
+            approach=geometry.traced(geometry.approach) if has_noise and action.effects_use("x") else None,
             is_exact=is_exact,
             may_be_skipped=not has_noise and not is_straight,
             draws_hit_time=is_exact and has_noise and _time_matters(structure, action),

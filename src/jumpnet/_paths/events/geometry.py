@@ -13,9 +13,6 @@ from ..model_structure import Structure
 from ..traced_contract import Action
 from .margins import GATE, SEVERAL, Margins, margins, nearest
 
-# A hit is put this share of the way past the barrier, so that a comparison in `pay` or `set` sees which one it is.
-_PAST = 1e-3
-
 
 class Geometry:
     """Functions of one point, which become programs. `program` gives the margins of an action's condition."""
@@ -68,15 +65,14 @@ class Geometry:
         slopes = jax.jacrev(function)(zero).reshape(-1, len(x))
         return (self._loadings(slopes, sigma, arguments) ** 2).sum(0).reshape(self.coordinates.shape)
 
-    def landing(self, x: Array, **arguments: Array) -> Array:
-        """-m S g / (g' S g), for the nearest margin m, its slope g, and the covariance S."""
+    def approach(self, x: Array, **arguments: Array) -> Array:
+        """-S g / (g' S g), for the slope g of the nearest margin, and the covariance S."""
         sigma = self._model.diffusion(**arguments, x=x)
         function = self._of_displacement(x, arguments)
-        margin, slope = jax.value_and_grad(lambda y: nearest(function(y)))(jnp.zeros_like(x))
+        slope = jax.grad(lambda y: nearest(function(y)))(jnp.zeros_like(x))
         loadings = self._loadings(slope[None], sigma, arguments)
         if self._model.has_matrix_diffusion:
             direction = sigma @ loadings[:, 0]
         else:
             direction = sigma * correlate(self._model.correlation(**arguments), loadings)[:, 0]
-        shift = -(margin + _PAST * jnp.abs(margin)) * direction / (loadings**2).sum()
-        return jnp.where(jnp.abs(shift) < np.inf, shift, 0)
+        return -direction / (loadings**2).sum()

@@ -19,6 +19,9 @@ from .actions import enact, occur
 from .barriers import Barrier
 from .margins import nearest
 
+# How far past a barrier a hit may be put, as shares of the margins at the ends of its step.
+_OVERSHOOTS = (0, 1e-6, 1e-4, 1e-2, 1)
+
 
 class _Countdown(NamedTuple):
     """How much more hazard must pass before a barrier's next hit, and how many hits have come."""
@@ -74,7 +77,7 @@ class Watch:
         share = first / (first + jnp.abs(last))
         if barrier.draws_hit_time:
             share = self._first_passage(barrier, at, stretch, first, jnp.abs(last))
-        time, hit = _hit(barrier, at, stretch._replace(after=state), first, share)
+        time, hit = _hit(barrier, at, stretch._replace(after=state), first, last, share)
         hit = enact(action, at.parameters, hit, at.model.position(hit.x, hit.y), time, chance)
         state = state._replace(account=hit.account)
         if action.stops or not action.effects_use("t", "x"):
@@ -116,13 +119,35 @@ def _chance(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, 
     return by_row[0] if len(by_row) == 1 else 1 - (1 - lax.optimization_barrier(by_row)).prod(0)
 
 
-def _hit(barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, share: Array) -> tuple[Array, State]:
+def _hit(
+    barrier: Barrier, at: Coefficients, stretch: Stretch, first: Array, last: Array, share: Array
+) -> tuple[Array, State]:
     """The time and the state at a hit after this share of the step, or at once if the `first` margin is not above 0."""
     before, after, begin, end, _ = stretch
     share = jnp.where(first <= 0, 0, jnp.where(share > 0, share, 1))
     time = begin + share * (end - begin)
     y = before.y + share * (after.y - before.y)
-    if barrier.landing is not None:
-        y += jnp.where(first < 0, 0, at.read(barrier.landing, time, y))
+    if barrier.action.effects_use("x"):
+        along_path = (after.y - before.y) / (first - last)
+        approach = along_path if barrier.approach is None else at.read(barrier.approach, time, y)
+        y = jnp.where(first < 0, y, _landed(barrier, at, time, y, approach, first + jnp.abs(last)))
     log_discount = before.log_discount + share * (after.log_discount - before.log_discount)
     return time, after._replace(y=y, log_discount=log_discount)
+
+
+def _landed(barrier: Barrier, at: Coefficients, time: Array, y: Array, approach: Array, scale: Array) -> Array:
+    """From y onto the barrier, and as little past it as makes the condition hold in spite of rounding.
+
+    A comparison in `pay` or `set` can then tell which barrier was hit.
+    """
+    assert barrier.action.when is not None
+    margin = nearest(at.read(barrier.margins, time, y))
+
+    def past(overshoot: float) -> Array:
+        shift = (margin + overshoot * scale) * approach
+        return y + jnp.where(jnp.abs(shift) < jnp.inf, shift, 0)
+
+    landed = past(0)
+    for trial in lax.optimization_barrier([past(overshoot) for overshoot in reversed(_OVERSHOOTS)]):
+        landed = jnp.where(at.read(barrier.action.when, time, trial) != 0, trial, landed)
+    return landed
