@@ -13,7 +13,7 @@ import jumpnet as jn
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"([^\n]*(?:\n[^\n]+)*)\n\n```(\w+)\n(.*?)```", re.DOTALL)
-SLOW_PAGES = {"autocallable.md"}
+SLOW_PAGES = {"autocallable.md", "contracts.md"}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,7 @@ def test_every_source_file_that_is_named_exists(page):
         assert any(file.endswith(f"/{name}") for file in files), name
 
 
+@pytest.mark.slow
 def test_the_calibration_finds_the_parameters():
     found = runpy.run_path(str(ROOT / "examples" / "calibrate.py"))
     assert found["vol"] == pytest.approx(0.22, abs=0.005)

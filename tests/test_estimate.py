@@ -63,6 +63,7 @@ def test_known_values(name):
     assert result.error <= 2e-3 * result.value
 
 
+@pytest.mark.slow
 def test_heston_with_the_feller_condition_broken():
     problem = jn.models.bates(jn.payoffs.call(100), 10, kappa=0.5, theta=0.04, xi=1, rho=-0.9)
     result = jn.estimate(problem, 0, [100, 0.04], tol=2e-2)
@@ -163,6 +164,7 @@ def test_derivatives_in_a_correlation_and_a_probability():
     assert (result.gradient_error[2:] < 0.05).all()
 
 
+@pytest.mark.slow
 def test_a_worthless_option_and_a_hopeless_tolerance_are_reported():
     worthless = read(option("max(x[0] - 1e4, 0)"))
     with pytest.raises(jn.ToleranceError, match="worth zero"):

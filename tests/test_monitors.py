@@ -125,6 +125,7 @@ def test_margins_and_their_slopes_say_where_the_condition_holds(when):
     assert np.array_equal(holds, jax.vmap(when)(x, np.c_[x[:, 0] * np.exp(y[:, 0]), (x + y)[:, 1:]]))
 
 
+@pytest.mark.slow
 def test_a_rare_hit_that_a_whole_block_shares_is_not_missed():
     """Only the first date can hit, and the shared bridge all but decides it."""
     stop = jn.Event(np.arange(1, 757) / 756, when=lambda t, x: x[0] < 0, stop=True)

@@ -98,6 +98,7 @@ def test_processes_that_disagree_are_all_refused(pair, options, message):
     assert (first.returncode, second.wait(timeout=240)) == (2, 2)
 
 
+@pytest.mark.slow
 def test_sigterm_writes_the_best_network_so_far(start, tmp_path):
     process = start("solve", "p.toml", "--checkpoint", "saved", "--json", "--tol", "1e-6")
     wait_for(tmp_path / "saved" / "checkpoint.safetensors", process)

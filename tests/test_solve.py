@@ -97,6 +97,7 @@ def test_time_steps():
     assert true_error(solution, exact) <= solution.certificate.relative_bound
 
 
+@pytest.mark.slow
 def test_a_drift_that_is_stiff_in_the_regions_tails():
     terms = {"drift": lambda t, x: x - x**3, "diffusion": 0.5, "region": jn.Region(jn.Normal(0, 1))}
     solution = jn.solve(problem := jn.Problem(1, 1, lambda x: x[0] ** 2, **terms), tol=3e-2)
@@ -134,6 +135,7 @@ def test_a_semilinear_source_from_one_point():
     assert np.isnan(solution.gradient(0, 0)).all()
 
 
+@pytest.mark.slow
 def test_a_semilinear_source_with_a_parameter():
     terms = {"source": lambda t, x, u, a: -a * u, "parameters": {"a": (0, 1)}, "region": jn.Region(jn.Uniform(0, 3))}
     solution = jn.solve(jn.Problem(1, 1, lambda x: jnp.cos(x[0]), **terms), tol=2e-2)

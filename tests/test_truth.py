@@ -111,6 +111,7 @@ def test_a_spike_that_moves_with_a_parameter_among_breakpoints_that_do_not():
     holds(jn.Problem(1, 1, jnp.sum, drift=drift, parameters={"date": (0.1, 0.9)}), 0, 1.5, 2e-2, {"date": 0.4321})
 
 
+@pytest.mark.slow
 def test_a_process_too_fast_to_follow_is_unresolved():
     problem = jn.Problem(1, 1, lambda x: 1.0 * (x[0] > 0), drift=lambda t, x: -1e7 * jnp.sinh(x))
     unresolved(problem, 1, "too fast")
@@ -134,6 +135,7 @@ def test_an_upside_that_no_path_reaches_is_unresolved(terms):
         (jn.Discrete(np.r_[np.ones(999_999), 1e6 + 1]), None, 2),
     ],
 )
+@pytest.mark.slow
 def test_heavy_claims_behind_a_large_constant(marks, size, mean):
     holds(sum_of(marks, 10, lambda x: 1e3 * mean - x[0], size), 0, 990 * mean, 2e-4)
 

@@ -173,7 +173,9 @@ class Tally:
         outliers = np.maximum(UNSEEN * largest, np.where(self.is_heavy, _UNSEEN_IF_HEAVY * self._largest, 0))
         unseen = outliers[:, None] * self.quantity.sensitivity / REPLICATES
         floors = np.array([unseen / np.maximum(term.paths, 1)[:, None] for term in self.terms])
-        floors[0] = np.maximum(alike * floors[0], self.missed())
+        # Paths that a rare draw carries along make the replicates very skewed, so their allowance is added to the noise.
+        carried_along = np.hypot(self.terms[0].half_width, (alike - 1) * floors[0])
+        floors[0] = np.maximum(np.maximum(floors[0], carried_along), self.missed())
         if not self.is_rough:
             floors[1:] = 0
         return np.maximum([term.half_width for term in self.terms], floors)
