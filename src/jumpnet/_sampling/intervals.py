@@ -173,7 +173,7 @@ class Tally:
         outliers = np.maximum(UNSEEN * largest, np.where(self.is_heavy, _UNSEEN_IF_HEAVY * self._largest, 0))
         unseen = outliers[:, None] * self.quantity.sensitivity / REPLICATES
         floors = np.array([unseen / np.maximum(term.paths, 1)[:, None] for term in self.terms])
-        # Paths that a rare draw carries along make the replicates very skewed, so their allowance is added to the noise.
+        # Paths that a rare draw carries along make the replicates very skewed, so their allowance adds to the noise.
         carried_along = np.hypot(self.terms[0].half_width, (alike - 1) * floors[0])
         floors[0] = np.maximum(np.maximum(floors[0], carried_along), self.missed())
         if not self.is_rough:
