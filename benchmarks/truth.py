@@ -29,9 +29,9 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def estimated(case, seed):
+def estimated(case, seed, budget=SECONDS):
     """The true error over the stated one, and whether the tolerance was met."""
-    options = {"memory": case.memory or None, "tol": TOLERANCE, "budget": SECONDS, "seed": seed}
+    options = {"memory": case.memory or None, "tol": TOLERANCE, "budget": budget, "seed": seed}
     try:
         result = jn.estimate(case.problem(), case.now, case.start, **options)
     except jn.ToleranceError as error:

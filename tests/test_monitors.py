@@ -33,7 +33,7 @@ def agrees(result, expected, standard_error=0):
 def test_a_random_model(number):
     case = families.draw(number, [families.daily_barriers])[2]
     assert is_monitored(case.problem())
-    miss, is_met = truth.estimated(case, number)
+    miss, is_met = truth.estimated(case, number, budget=600)
     assert miss <= 1.6
     assert is_met
 

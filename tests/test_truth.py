@@ -34,7 +34,7 @@ def unresolved(problem, x, cause, **options):
 
 @pytest.mark.parametrize("number", range(2000, 2000 + len(families.FAMILIES)))
 def test_a_random_model(number):
-    miss, is_met = truth.estimated(families.draw(number)[2], number)
+    miss, is_met = truth.estimated(families.draw(number)[2], number, budget=600)
     assert miss <= 1.6
     assert is_met
 
@@ -68,7 +68,7 @@ def contracts(numbers, *marks):
 
 @pytest.mark.parametrize(("family", "number"), contracts(QUICK_CONTRACTS) + contracts(SLOW_CONTRACTS, pytest.mark.slow))
 def test_a_random_contract(family, number):
-    miss, is_met = truth.estimated(families.draw(number, [getattr(families, family)])[2], number)
+    miss, is_met = truth.estimated(families.draw(number, [getattr(families, family)])[2], number, budget=600)
     assert miss <= 1.6
     assert is_met
 
