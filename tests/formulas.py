@@ -67,3 +67,9 @@ def true_error(solution, exact, count=2**16):
     weights = v**3 if high[0] > low[0] else np.ones(len(v))
     values = exact(points)
     return np.sqrt(weights @ (solution.at_points(points) - values) ** 2 / (weights @ values**2))
+
+
+def agrees(result, expected, standard_error=0):
+    """Within 4.4 standard errors of an estimate, whose interval has 2.74, and of an answer that may have its own."""
+    distance = np.abs(result.value - expected)
+    assert np.all(distance <= 4.4 * np.hypot(result.error / 2.74, standard_error) + 1e-12), (result, expected)

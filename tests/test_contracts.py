@@ -5,13 +5,10 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from formulas import agrees
 from scipy import stats
 
 import jumpnet as jn
-
-
-def agrees(result, expected, standard_error=0):
-    assert np.all(np.abs(result.value - expected) <= 4.4 * np.hypot(result.error / 2.74, standard_error) + 1e-9)
 
 
 def moving(*speeds, terminal=0.0, **terms):

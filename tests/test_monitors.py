@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from formulas import agrees
 from scipy import stats
 
 import jumpnet as jn
@@ -23,10 +24,6 @@ FLAGS = {name: jn.Memory(0, values=[0, 1]) for name in ("low", "both")}
 
 def is_monitored(problem):
     return isinstance(Simulator(problem).scheme, Monitored)
-
-
-def agrees(result, expected, standard_error=0):
-    assert np.all(np.abs(result.value - expected) <= 4.4 * np.hypot(result.error / 2.74, standard_error) + 1e-12)
 
 
 @pytest.mark.parametrize("number", [0, *(pytest.param(number, marks=pytest.mark.slow) for number in range(1, 6))])
